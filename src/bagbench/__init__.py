@@ -1,0 +1,23 @@
+"""Micro-benchmarks for PyTorch's embedding operators."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from bagbench.errors import InputError
+
+if TYPE_CHECKING:
+    from bagbench import functional
+    from bagbench.results.frame import load_results
+
+__all__ = ["InputError", "functional", "load_results"]
+
+# Loaded on first use: workers have no pandas, and reading results must not import torch.
+_HOMES = {"load_results": "bagbench.results.frame"}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "functional":
+        return importlib.import_module("bagbench.functional")
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'bagbench' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from bagbench.cli import main
+
+main(prog_name="bagbench")

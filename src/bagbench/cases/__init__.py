@@ -1,0 +1,1 @@
+"""Cases, and the sweep files that describe them. No torch."""

@@ -1,0 +1,135 @@
+"""Sweep files: find one, check it, and cross its lists into cases."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from bagbench.cases import values
+from bagbench.cases.axes import AXES, OPERATOR_AXES
+from bagbench.cases.case import Case
+from bagbench.cases.toml import TomlFile
+from bagbench.cases.validity import why_never_valid
+from bagbench.cases.values import Reader, Value
+from bagbench.errors import InputError, suggest
+from bagbench.files import read_text
+from bagbench.units import plural
+
+MOST_CASES = 100_000
+
+Grid = dict[str, list[Value]]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str
+    cases: tuple[Case, ...]
+    dropped: Counter[str]  # why combinations can never be valid, and how many
+    required_devices: frozenset[str]
+
+    def dropped_notes(self) -> list[str]:
+        return [f"dropped {plural(count, 'combination')}: {reason}" for reason, count in self.dropped.items()]
+
+
+def _bundled_folder() -> Path:
+    package = Path(__file__).parents[1]
+    return package / "configs" if (package / "configs").is_dir() else package.parents[1] / "configs"
+
+
+def find_sweep(name: str, folder: Path) -> Path:
+    """A path, else a sweep in `folder`/configs, else a bundled one."""
+    path = Path(name).expanduser()
+    if path.is_file() or path.suffix or len(path.parts) > 1:
+        return path
+    local = folder / "configs" / f"{name}.toml"
+    bundled = {file.stem: file for file in sorted(_bundled_folder().glob("*.toml"))}
+    # Many projects have a configs/default.toml that is about something else.
+    if local.is_file() and (name not in bundled or "[[sweep]]" in read_text(local)):
+        return local
+    if name.lower() not in bundled:
+        raise InputError(f"There is no sweep named '{name}'. {suggest(name, bundled)} Or give a TOML file's path.")
+    return bundled[name.lower()]
+
+
+def _read_list(raw: object, read: Reader, place: Callable[[], str]) -> list[Value]:
+    items = raw if isinstance(raw, list) else [raw]
+    if not items:
+        raise InputError(f"{place()}: an empty list selects nothing. Give a value, or remove the key.")
+    try:
+        return list(dict.fromkeys(read(item) for item in items))
+    except InputError as error:
+        raise InputError(f"{place()}: {error}") from None
+
+
+def _read_block(file: TomlFile, index: int, block: dict[str, Any]) -> list[Grid]:
+    """One grid for each operator that the block names."""
+    if "op" not in block:
+        misspelt = next((key for key in block if key.lower() in ("op", "ops", "operator")), None)
+        fix = f"Rename '{misspelt}' to 'op'." if misspelt else 'Add one, such as op = "embedding_bag".'
+        raise InputError(f"{file.place('sweep', index)}: has no 'op'. {fix}")
+    operators = _read_list(block["op"], values.one_of(*OPERATOR_AXES), partial(file.place, "sweep", index, "op"))
+    grid: Grid = {}
+    for key, raw in block.items():
+        if key == "op":
+            continue
+        for op in map(str, operators):
+            if key not in OPERATOR_AXES[op]:
+                owners = [other for other, axes in OPERATOR_AXES.items() if key in axes]
+                belongs = f" It belongs to {', '.join(owners)}." if owners else ""
+                raise InputError(
+                    f"{file.place('sweep', index, key)}: {op} has no such axis.{belongs} "
+                    f"{suggest(key, OPERATOR_AXES[op])}"
+                )
+        grid[key] = _read_list(raw, AXES[key].read, partial(file.place, "sweep", index, key))
+    return [{"op": [op], **grid} for op in operators]
+
+
+def _read_grids(file: TomlFile) -> list[Grid]:
+    for key in file.content:
+        if key not in ("sweep", "require"):
+            fix = "Put it under a [[sweep]] line." if key in AXES or key == "op" else suggest(key, ["sweep", "require"])
+            raise InputError(f"{file.path}: unknown top-level key '{key}'. {fix}")
+    blocks = file.content.get("sweep", [])
+    if not isinstance(blocks, list) or not all(isinstance(block, dict) for block in blocks):
+        raise InputError(f"{file.path}: each sweep must begin with [[sweep]], in double brackets.")
+    if not blocks:
+        raise InputError(f'{file.path}: selects nothing. Add a [[sweep]] line, and under it op = "embedding_bag".')
+    return [grid for index, block in enumerate(blocks) for grid in _read_block(file, index, block)]
+
+
+def _required_devices(file: TomlFile, grids: list[Grid]) -> frozenset[str]:
+    """A GPU listed beside "cpu" is used where present. One that stands alone, or under `require`, must be there."""
+    required = [device for grid in grids if "cpu" not in grid.get("device", ["cpu"]) for device in grid["device"]]
+    if "require" in file.content:
+        required += _read_list(file.content["require"], values.device, lambda: f"{file.path}: require")
+    return frozenset(map(str, required))
+
+
+def load_sweep(name: str, folder: Path | None = None) -> Sweep:
+    file = TomlFile(find_sweep(name, folder or Path.cwd()))
+    grids = _read_grids(file)
+    size = sum(math.prod(map(len, grid.values())) for grid in grids)
+    if size > MOST_CASES:
+        raise InputError(
+            f"{file.path}: crosses to {size:,} cases, and the limit is {MOST_CASES:,}. "
+            "Shorten the lists, or vary them in separate [[sweep]] blocks, which add up instead of crossing."
+        )
+    crossed = (
+        Case(dict(zip(grid, point, strict=True))) for grid in grids for point in itertools.product(*grid.values())
+    )
+    judged = [(case, why_never_valid(case)) for case in {case.id: case for case in crossed}.values()]
+    sweep = Sweep(
+        name=file.path.stem,
+        cases=tuple(case for case, reason in judged if reason is None),
+        dropped=Counter(reason for _, reason in judged if reason is not None),
+        required_devices=_required_devices(file, grids),
+    )
+    if not sweep.cases:
+        raise InputError(
+            f"{file.path}: selects nothing ({'; '.join(sweep.dropped_notes())}). Change one of those values."
+        )
+    return sweep

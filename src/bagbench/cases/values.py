@@ -1,0 +1,98 @@
+"""Readers of axis values: each returns the one canonical spelling, or says what it expected."""
+
+import math
+import re
+from collections.abc import Callable
+
+from bagbench.errors import InputError, suggest
+
+Value = bool | int | float | str | None
+Reader = Callable[[object], Value]
+
+LARGEST_COUNT = 2**53
+DEFAULT_ZIPF_EXPONENT = 1.15
+
+
+def show(raw: object) -> str:
+    """A value as TOML spells it."""
+    if isinstance(raw, bool):
+        return str(raw).lower()
+    return f'"{raw}"' if isinstance(raw, str) else str(raw)
+
+
+def _word(raw: object) -> str | None:
+    return raw.strip().lower() if isinstance(raw, str) else None
+
+
+def _wrong(raw: object, expected: str) -> InputError:
+    return InputError(f"{show(raw)} is not {expected}.")
+
+
+def whole_number(least: int, most: int = LARGEST_COUNT) -> Callable[[object], int]:
+    def read(raw: object) -> int:
+        if isinstance(raw, bool) or not isinstance(raw, int | float) or raw % 1 != 0:
+            raise _wrong(raw, "a whole number. Write one without quotes, such as 64, 10_000 or 1e6")
+        if not least <= raw <= most:
+            bound = f"at least {least:,}" if raw < least else f"at most {most:,}"
+            raise InputError(f"{show(raw)} is out of range. It must be {bound}.")
+        return int(raw)
+
+    return read
+
+
+def boolean(raw: object) -> bool:
+    if isinstance(raw, bool):
+        return raw
+    if _word(raw) in ("true", "false"):
+        return _word(raw) == "true"
+    raise _wrong(raw, "true or false")
+
+
+def one_of(*choices: str) -> Callable[[object], str]:
+    def read(raw: object) -> str:
+        word = _word(raw)
+        if word is None or word not in choices:
+            raise InputError(f"{show(raw)} is not a known value. {suggest(str(raw), choices)}")
+        return word
+
+    return read
+
+
+def share(raw: object) -> float:
+    if isinstance(raw, bool) or not isinstance(raw, int | float) or not 0 <= raw < 1:
+        raise _wrong(raw, "a share from 0 up to, but not including, 1, such as 0.25")
+    return abs(float(raw))
+
+
+def or_word(word: str, reader: Reader) -> Reader:
+    """TOML has no null, so a word such as "none" or "auto" stands for it."""
+
+    def read(raw: object) -> Value:
+        if raw is None or _word(raw) == word:
+            return None
+        try:
+            return reader(raw)
+        except InputError as error:
+            raise InputError(f'{error} "{word}" is also allowed.') from None
+
+    return read
+
+
+def device(raw: object) -> str:
+    match = re.fullmatch(r"cuda:([0-9]{1,3})", _word(raw) or "")
+    if not match:
+        return one_of("cpu", "cuda")(raw)
+    return f"cuda:{int(match[1])}" if int(match[1]) else "cuda"
+
+
+def distribution(raw: object) -> str:
+    name, _, argument = (_word(raw) or "").partition(":")
+    if name != "zipf" or not argument:
+        return one_of("uniform", "zipf")(raw)
+    try:
+        exponent = float(argument)
+    except ValueError:
+        exponent = math.nan
+    if not 0 < exponent <= 10:
+        raise _wrong(raw, 'a Zipf distribution. Give an exponent above 0 and up to 10, as in "zipf:1.09"')
+    return "zipf" if exponent == DEFAULT_ZIPF_EXPONENT else f"zipf:{exponent}"

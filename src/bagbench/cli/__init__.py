@@ -1,0 +1,37 @@
+"""The command line. Each command imports its machinery when it runs, so that the others start fast."""
+
+import sys
+from typing import Any
+
+import click
+
+from bagbench.cli.list import list_command
+from bagbench.cli.run import run_command
+from bagbench.errors import InputError
+
+INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            click.echo(f"Error: {error}", err=True)
+            sys.exit(2)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            sys.exit(INTERRUPTED)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="bagbench")
+def main() -> None:
+    """Benchmarks for PyTorch's embedding operators.
+
+    Exit status: 0 all is well; 1 a case is slower, or failed; 2 the input or the call is wrong.
+    """
+
+
+for command in (run_command, list_command):
+    main.add_command(command)

@@ -1,0 +1,80 @@
+"""Options that several commands share."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bagbench.cases.selection import select
+from bagbench.cases.sweep import load_sweep
+from bagbench.measure.settings import ALLOCATORS, HELP, Settings
+
+Command = Callable[..., None]
+
+PATH = click.Path(path_type=Path)
+
+
+class Seconds(click.ParamType):  # type: ignore[type-arg]  # generic only in recent clicks
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        text = str(value).strip().lower()
+        unit, scale = next(
+            ((u, s) for u, s in (("ms", 1e-3), ("s", 1), ("min", 60), ("m", 60), ("h", 3600)) if text.endswith(u)),
+            ("", 1),
+        )
+        try:
+            seconds = float(text.removesuffix(unit)) * scale
+        except ValueError:
+            seconds = math.nan
+        if not 0 < seconds < math.inf:
+            self.fail(f"'{value}' is not a duration. Give seconds, or a number with a unit: 90s, 10m, 1h.", param, ctx)
+        return seconds
+
+
+def _with(command: Command, options: list[Callable[[Command], Command]]) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def sweep_options(command: Command) -> Command:
+    """Passes `sweep`, loaded and narrowed."""
+
+    @functools.wraps(command)
+    def wrapper(sweep: str, keyword: str, device: tuple[str, ...], flush_l2: bool, **others: Any) -> None:
+        command(sweep=select(load_sweep(sweep), keyword, device, flush_l2), **others)
+
+    return _with(
+        wrapper,
+        [
+            click.option("--sweep", default="default", show_default=True, metavar="S", help=HELP["sweep"]),
+            click.option("-k", "keyword", default="", metavar="EXPR", help="Only cases whose ids match, as in pytest."),
+            click.option("--device", multiple=True, metavar="D", help=HELP["device"]),
+            click.option("--flush-l2", is_flag=True, help=HELP["flush_l2"]),
+        ],
+    )
+
+
+def settings_options(command: Command) -> Command:
+    """Passes `settings`. It also takes in options of the command's own that are named after a setting."""
+
+    @functools.wraps(command)
+    def wrapper(**given: Any) -> None:
+        chosen = {field.name: given.pop(field.name) for field in fields(Settings) if field.name in given}
+        command(settings=Settings(**chosen), **given)
+
+    return _with(
+        wrapper,
+        [
+            click.option(
+                "--allocator", type=click.Choice(ALLOCATORS), default=Settings.allocator, help=HELP["allocator"]
+            ),
+            click.option("--no-pin", "pin", is_flag=True, flag_value=False, default=True, help=HELP["no_pin"]),
+            click.option("--case-timeout", "timeout", type=Seconds(), default=Settings.timeout, help=HELP["timeout"]),
+        ],
+    )

@@ -1,0 +1,28 @@
+import sys
+from pathlib import Path
+
+import click
+
+from bagbench.cases.sweep import Sweep
+from bagbench.cli.options import PATH, Seconds, settings_options, sweep_options
+from bagbench.measure.settings import HELP, Settings
+
+_COUNT = click.IntRange(min=1)
+
+
+@click.command("run")
+@sweep_options
+@click.option("--out", type=PATH, metavar="FILE", help=HELP["out"])
+@click.option("--processes", type=_COUNT, default=Settings.processes, help=HELP["processes"])
+@click.option("--max-time", type=Seconds(), default=Settings.max_time, show_default=True, help="Timed seconds a case.")
+@click.option("--min-rounds", type=_COUNT, default=Settings.min_rounds, show_default=True, help="Least samples a case.")
+@settings_options
+def run_command(sweep: Sweep, out: Path | None, settings: Settings) -> None:
+    """Measure a sweep, and store the run."""
+    from bagbench.jobs.run import require_something_measured, run_sweep
+    from bagbench.report.run_table import render_run
+
+    run = run_sweep(sweep, settings, out, Path("results"))
+    click.echo(render_run(run))
+    require_something_measured(run, sweep)
+    sys.exit(1 if run.having("failed") else 0)

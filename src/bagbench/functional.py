@@ -1,0 +1,69 @@
+"""Caffe2's sparse-lengths operators, on tensors.
+
+`indices` is cut into consecutive bags whose sizes are `lengths`. An empty bag gives zeros.
+"""
+
+import torch
+import torch.nn.functional as F
+
+__all__ = ["sparse_lengths_mean", "sparse_lengths_sum", "sparse_lengths_weighted_sum"]
+
+_INDEX_TYPES = (torch.int32, torch.int64)
+
+
+def _validate(table: torch.Tensor, indices: torch.Tensor, lengths: torch.Tensor) -> None:
+    """torch lets wrong lengths pass in silence, and on CUDA a wrong index poisons the context."""
+    if table.dim() != 2:
+        raise ValueError(f"table must have the shape (rows, dim), not {tuple(table.shape)}")
+    for name, tensor in (("indices", indices), ("lengths", lengths)):
+        if tensor.dim() != 1 or tensor.dtype not in _INDEX_TYPES:
+            raise ValueError(f"{name} must be 1-D int32 or int64, not {tensor.dim()}-D {tensor.dtype}")
+    if bool((lengths < 0).any()):
+        raise ValueError(f"lengths must not be negative, but one is {int(lengths.min())}")
+    if (total := int(lengths.sum())) != len(indices):
+        raise ValueError(f"lengths add up to {total}, but there are {len(indices)} indices")
+    if len(indices):
+        for index in map(int, torch.aminmax(indices)):
+            if not 0 <= index < len(table):
+                raise IndexError(f"index {index} is outside a table of {len(table)} rows")
+
+
+def _pool(
+    table: torch.Tensor,
+    indices: torch.Tensor,
+    lengths: torch.Tensor,
+    mode: str,
+    weights: torch.Tensor | None,
+    sparse: bool,
+) -> torch.Tensor:
+    """The operator without its checks, which is what the benchmarks time."""
+    offsets = F.pad(lengths.cumsum(0, dtype=indices.dtype), (1, 0))
+    return F.embedding_bag(
+        indices, table, offsets, mode=mode, sparse=sparse, per_sample_weights=weights, include_last_offset=True
+    )
+
+
+def sparse_lengths_sum(
+    table: torch.Tensor, indices: torch.Tensor, lengths: torch.Tensor, *, sparse: bool = False
+) -> torch.Tensor:
+    """The sum of each bag's rows. With `sparse`, the table's gradient is a sparse tensor."""
+    _validate(table, indices, lengths)
+    return _pool(table, indices, lengths, "sum", None, sparse)
+
+
+def sparse_lengths_mean(
+    table: torch.Tensor, indices: torch.Tensor, lengths: torch.Tensor, *, sparse: bool = False
+) -> torch.Tensor:
+    """The mean of each bag's rows."""
+    _validate(table, indices, lengths)
+    return _pool(table, indices, lengths, "mean", None, sparse)
+
+
+def sparse_lengths_weighted_sum(
+    table: torch.Tensor, weights: torch.Tensor, indices: torch.Tensor, lengths: torch.Tensor, *, sparse: bool = False
+) -> torch.Tensor:
+    """The sum of each bag's rows, each scaled by the weight at its position in `indices`."""
+    _validate(table, indices, lengths)
+    if weights.shape != indices.shape:
+        raise ValueError(f"weights must have one entry for each of {len(indices)} indices, not {tuple(weights.shape)}")
+    return _pool(table, indices, lengths, "sum", weights, sparse)

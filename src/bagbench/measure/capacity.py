@@ -1,0 +1,45 @@
+"""Whether a case fits this machine, decided before anything is allocated."""
+
+from collections.abc import Mapping, Sequence
+
+from bagbench.cases.case import Case
+from bagbench.cases.sweep import Sweep
+from bagbench.errors import InputError
+from bagbench.units import format_bytes, plural
+
+_USABLE_SHARE = 0.9
+# A heap that never shrinks cannot always reuse a freed block for an aligned one of the same size.
+_HEAP_COPIES = {"retain": 4, "system": 1}
+
+
+def has_device(device: str, gpus: Sequence[object]) -> bool:
+    return device == "cpu" or int(device.partition(":")[2] or 0) < len(gpus)
+
+
+def missing_devices(sweep: Sweep, gpus: Sequence[object], build: str) -> set[str]:
+    """The absent devices that the sweep can do without. It is an error if it cannot."""
+    used = {case["device"] for case in sweep.cases}
+    missing = {device for device in used if not has_device(device, gpus)}
+    if needed := (missing if missing == used else missing & sweep.required_devices):
+        raise InputError(
+            f"Sweep '{sweep.name}' requires {', '.join(sorted(needed))}, but {build} sees {plural(len(gpus), 'GPU')}. "
+            "Check the driver, CUDA_VISIBLE_DEVICES and that this is a CUDA build, or choose CPU cases."
+        )
+    return missing
+
+
+def why_too_large(case: Case, footprint: Mapping[str, int], free: int, sides: int, allocator: str) -> str | None:
+    """All sides hold the case at the same time."""
+    if case.on_cuda:
+        needs = [
+            ("GPU memory", footprint["resident"] + footprint["per_call"], footprint["gpu_free"]),
+            ("memory", footprint["host"], free),
+        ]
+    else:
+        heap = footprint["resident"] + _HEAP_COPIES[allocator] * footprint["per_call"] + footprint["host"]
+        needs = [("memory", heap, free)]
+    for kind, need, available in needs:
+        if need * sides > _USABLE_SHARE * available:
+            shared = f" for {plural(sides, 'side')}" if sides > 1 else ""
+            return f"needs {format_bytes(need * sides)} of {kind}{shared}, and {format_bytes(available)} is free"
+    return None

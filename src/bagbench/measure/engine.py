@@ -1,0 +1,204 @@
+"""The schedule of turns. A plain run is the case of one side."""
+
+import math
+import random
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from bagbench.cases.case import Case
+from bagbench.cases.sweep import Sweep
+from bagbench.measure import capacity, host
+from bagbench.measure.process import CaseError
+from bagbench.measure.samples import Visit
+from bagbench.measure.seat import Seat
+from bagbench.measure.settings import Settings, Side
+
+_REWARM_BELOW_SECONDS = 0.004  # a longer call outgrows the caches by itself
+_MOST_AT_ONCE = 3  # workers of one side; each waits with about 300 MB
+_MOST_CUDA_CALLS = 64  # half of them must fit the launch queue while the stream is held
+_SLOWEST_BYTES_PER_SECOND = 50e6  # large cases get this much longer before they count as hung
+
+
+class Engine:
+    """Measures a sweep in passes. Each pass has a fresh worker for each side, and its own order of cases."""
+
+    def __init__(self, sweep: Sweep, sides: Sequence[Side], settings: Settings) -> None:
+        self.sweep = sweep
+        self.settings = replace(settings, allocator=host.allocator_policy(settings.allocator, sides))
+        self.seats = [Seat(side, sweep.cases, self.settings.allocator) for side in sides]
+        self.passes = 0
+        self.visit_seconds: dict[str, float] = {}  # how long each case's latest visit took
+        self._startup_seconds = 0.0
+        self._passes_started_for = 0
+        self._cores = host.ranked_cores()
+        self._random = random.Random()
+        self._call_seconds: dict[str, float] = {}
+        self._timeouts: dict[str, float] = {}
+        self._free_memory = 0
+
+    def __enter__(self) -> "Engine":
+        try:
+            self._staff()
+            self._free_memory = host.free_memory()
+            self._rule_out_missing_hardware()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for seat in self.seats:
+            seat.close()
+
+    def _staff(self) -> None:
+        if all(seat.worker and seat.worker.alive for seat in self.seats):
+            return
+        start = time.monotonic()
+        batch = max(1, min(len(self._cores) // len(self.seats), self.settings.processes - self.passes, _MOST_AT_ONCE))
+        for seat in self._random.sample(self.seats, len(self.seats)):
+            seat.launch(batch)
+        for seat in self.seats:
+            seat.await_ready()
+        self._startup_seconds += time.monotonic() - start
+        self._passes_started_for += 1
+
+    @property
+    def startup_seconds(self) -> float:
+        """What fresh workers have cost a pass so far, on average."""
+        return self._startup_seconds / self._passes_started_for
+
+    def _rule_out_missing_hardware(self) -> None:
+        for seat in self.seats:
+            build = f"torch {seat.environment['torch']} in {seat.side.python}"
+            missing = capacity.missing_devices(self.sweep, seat.environment["gpus"], build)
+            for outcome in seat.outcomes.values():
+                if outcome.case["device"] in missing:
+                    outcome.give_up("skipped", f"there is no device {outcome.case['device']}")
+                elif outcome.case["threads"] > len(self._cores):
+                    outcome.give_up("skipped", f"needs {outcome.case['threads']} cores, and has {len(self._cores)}")
+
+    def _seats_for(self, case: Case) -> list[Seat]:
+        """The sides on which the case still runs, in a new random order."""
+        seats = [seat for seat in self.seats if seat.outcomes[case.id].status in ("pending", "measured")]
+        return self._random.sample(seats, len(seats))
+
+    def live_cases(self) -> list[Case]:
+        return [case for case in self.sweep.cases if self._seats_for(case)]
+
+    def run_pass(self, cases: Sequence[Case], effort: float = 1.0) -> Iterator[Case]:
+        """Visit each case once, yielding it afterwards. `effort` multiplies the number of turns."""
+        try:
+            # CUDA cases go last, so that the GPU stays warm from one to the next and for the reading of its clocks.
+            for case in sorted(self._random.sample(cases, len(cases)), key=lambda case: case.on_cuda):
+                self._staff()
+                start = time.monotonic()
+                self._visit(case, self.passes, effort)
+                self.visit_seconds[case.id] = time.monotonic() - start
+                yield case
+            for seat in self.seats:
+                seat.note_gpu_state()
+        finally:
+            self.passes += 1
+            for seat in self.seats:
+                seat.dismiss()
+
+    def _ask(self, seat: Seat, case: Case, request: str, /, **arguments: Any) -> dict[str, Any] | None:
+        """The reply, or None if the case has ended on this side."""
+        assert seat.worker
+        try:
+            return seat.worker.ask(request, self._timeouts.get(case.id, self.settings.timeout), **arguments)
+        except CaseError as error:
+            seat.outcomes[case.id].give_up(error.status, error.reason)
+            if error.status == "failed":
+                seat.worker.kill()  # a bad kernel may have damaged the heap or the CUDA context
+            return None
+        finally:
+            if len(self.seats) > 1:
+                seat.worker.pause()
+
+    def _admit(self, case: Case) -> None:
+        for seat in self._seats_for(case):
+            if footprint := self._ask(seat, case, "footprint", case=dict(case)):
+                size = footprint["resident"] + footprint["per_call"] + footprint["host"]
+                self._timeouts[case.id] = self.settings.timeout + size / _SLOWEST_BYTES_PER_SECOND
+                if reason := capacity.why_too_large(
+                    case, footprint, self._free_memory, len(self.seats), self.settings.allocator
+                ):
+                    for other in self._seats_for(case):
+                        other.outcomes[case.id].give_up("skipped", reason)
+                    return
+
+    def _prepare(self, seat: Seat, case: Case) -> None:
+        outcome = seat.outcomes[case.id]
+        cores = self._cores[: case["threads"] + case.on_cuda] if self.settings.pin else []  # autograd's CUDA thread
+        built = self._ask(seat, case, "prepare", case=dict(case), cores=cores, check=outcome.digest is None)
+        if built and outcome.digest not in (None, built["digest"]):
+            outcome.give_up("failed", "its inputs differed from one process to the next")
+        elif built:
+            outcome.digest, outcome.lookups, outcome.bytes = built["digest"], built["lookups"], built["bytes"]
+
+    def _visit(self, case: Case, process: int, effort: float) -> None:
+        if case.id not in self._timeouts:
+            self._admit(case)
+        holders = self._seats_for(case)
+        for seat in holders:
+            self._prepare(seat, case)
+        estimates = [reply["seconds"] for seat in self._seats_for(case) if (reply := self._ask(seat, case, "warm_up"))]
+        if estimates:
+            self._call_seconds.setdefault(case.id, max(estimates))
+            self._take_turns(case, process, effort)
+        for seat in holders:
+            if seat.worker and seat.worker.alive:
+                self._ask(seat, case, "release")
+
+    def _turn_orders(self, turns: int) -> Iterator[list[Seat]]:
+        """Each side goes first equally often, but in no fixed rhythm that a rhythm of the machine could match."""
+        seats = self._random.sample(self.seats, len(self.seats))
+        for first in self._random.sample(range(turns), turns):
+            yield seats[first % len(seats) :] + seats[: first % len(seats)]
+
+    def _take_turns(self, case: Case, process: int, effort: float) -> None:
+        settings, call_seconds = self.settings, self._call_seconds[case.id]
+        calls = max(1, round(settings.min_time / call_seconds))
+        if case.on_cuda:
+            calls = min(2 * calls, _MOST_CUDA_CALLS)
+        rewarm = math.ceil(calls / 4) if call_seconds < _REWARM_BELOW_SECONDS else 0
+        rounds = max(settings.min_rounds, settings.max_time / max(calls * call_seconds, settings.min_time))
+        replies: dict[Seat, list[dict[str, Any]]] = {seat: [] for seat in self._seats_for(case)}
+        for order in self._turn_orders(math.ceil(effort * rounds / settings.processes)):
+            for seat in (seat for seat in order if seat in replies):
+                slowdown = seat.side.slowdowns.get(case.id, 0.0)
+                if reply := self._ask(seat, case, "block", calls=calls, rewarm=rewarm, slowdown=slowdown):
+                    replies[seat].append(reply)
+                else:
+                    del replies[seat]
+        for seat, blocks in replies.items():
+            outcome = seat.outcomes[case.id]
+            outcome.visits.append(_to_visit(process, blocks))
+            outcome.status, outcome.reason, outcome.calls_per_sample = "measured", "", calls // (1 + case.on_cuda)
+
+
+def _rounded(seconds: float) -> float:
+    """Six digits are far finer than any clock here, and halve the size of a stored run."""
+    return float(f"{seconds:.6g}")
+
+
+def _to_visit(process: int, blocks: list[dict[str, Any]]) -> Visit:
+    yardsticks = {
+        name: _rounded(statistics.median(block["yardsticks"][name] for block in blocks))
+        for name in blocks[0]["yardsticks"]
+    }
+    cuda = {}
+    if "wall" in blocks[0]:
+        cuda = {
+            "wall": _rounded(statistics.median(block["wall"] for block in blocks)),
+            "peak_memory": max(block["peak_memory"] for block in blocks),
+            "launch_gaps": statistics.mean(float(block["launch_gaps"]) for block in blocks),
+        }
+    return Visit(process, [_rounded(block["seconds"]) for block in blocks], yardsticks, cuda)

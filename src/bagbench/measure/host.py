@@ -1,0 +1,88 @@
+"""This machine: its cores, its free memory, and the environment that workers get."""
+
+import os
+import platform
+import re
+import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+from bagbench.measure.settings import Side
+
+# glibc otherwise moves both thresholds as it goes, and a large gradient then costs page faults in some
+# processes and not in others.
+_RETAIN = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**46)}
+_TUNES_MALLOC = re.compile(r"MALLOC_(MMAP|TRIM|TOP)_\w+=|(GLIBC_TUNABLES|LD_PRELOAD)=.*malloc")
+_AFFECTS_SPEED = re.compile(
+    r"(OMP|GOMP|KMP|MKL|MALLOC|ATEN|FBGEMM|THP)_\w+|LD_PRELOAD|GLIBC_TUNABLES|PYTORCH_\w*ALLOC_CONF|CUDA_LAUNCH_BLOCKING"
+)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def ranked_cores() -> list[int]:
+    """The cores we may use, idlest first, and a physical core's second thread only after every first one."""
+    if sys.platform != "linux":
+        return list(range(os.cpu_count() or 1))
+    load = dict(enumerate(psutil.cpu_percent(interval=0.1, percpu=True)))
+    seen: Counter[str] = Counter()
+    place = {}
+    for core in sorted(os.sched_getaffinity(0), key=lambda core: (load.get(core, 0) // 25, -core)):
+        siblings = _read(Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")) or str(core)
+        place[core] = seen[siblings]
+        seen[siblings] += 1
+    return sorted(place, key=place.__getitem__)
+
+
+def _cgroup_headroom(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> list[int]:
+    """A container's limit does not show in the machine's free memory."""
+    own = next((line[3:] for line in _read(membership).splitlines() if line.startswith("0::")), "/")
+    relative = Path(own.lstrip("/"))
+    places = [(root / folder, "memory.max", "anon") for folder in (relative, *relative.parents)]
+    headroom = []
+    for folder, limit_file, counter in [*places, (root / "memory", "memory.limit_in_bytes", "total_rss")]:
+        if (limit := _read(folder / limit_file)).isdigit():
+            used = re.search(rf"^{counter} (\d+)", _read(folder / "memory.stat"), re.MULTILINE)
+            headroom.append(int(limit) - (int(used[1]) if used else 0))
+    return headroom
+
+
+def free_memory() -> int:
+    return min([psutil.virtual_memory().available, *_cgroup_headroom()])
+
+
+def allocator_policy(wanted: str, sides: Sequence[Side]) -> str:
+    """A user who tunes malloc, on any side, wants to see that setting and not ours."""
+    settings = [f"{name}={value}" for side in sides for name, value in {**os.environ, **side.variables}.items()]
+    is_glibc = sys.platform == "linux" and platform.libc_ver()[0] == "glibc"
+    return wanted if is_glibc and not any(map(_TUNES_MALLOC.match, settings)) else "system"
+
+
+def worker_variables(side: Side, allocator: str) -> dict[str, str]:
+    hidden = ("PYTHONPATH", "PYTHONHOME") if side.isolated else ()
+    inherited = {name: value for name, value in os.environ.items() if name not in hidden}
+    # numpy would ask for huge pages on parts of the heap that tables later reuse, by the luck of the order.
+    return {**inherited, "NUMPY_MADVISE_HUGEPAGE": "0", **(_RETAIN if allocator == "retain" else {}), **side.variables}
+
+
+def recorded_variables(side: Side) -> Mapping[str, str]:
+    return {**{name: value for name, value in os.environ.items() if _AFFECTS_SPEED.fullmatch(name)}, **side.variables}
+
+
+def describe_machine() -> dict[str, object]:
+    model = re.search(r"^model name\s*:\s*(.+)", _read(Path("/proc/cpuinfo")), re.MULTILINE)
+    return {
+        "cpu": model[1] if model else platform.processor() or platform.machine(),
+        "cores": os.cpu_count(),
+        "memory": psutil.virtual_memory().total,
+        "system": f"{platform.system()} {platform.release()} {platform.machine()}",
+        "host": platform.node(),
+    }

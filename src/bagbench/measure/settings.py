@@ -1,0 +1,43 @@
+"""How to measure, and what."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+METHOD_VERSION = 1  # raise it whenever the same build on the same machine would get different times
+ALLOCATORS = ("retain", "system")
+
+
+@dataclass(frozen=True)
+class Settings:
+    processes: int = 6  # fresh workers that sample each case
+    max_time: float = 0.12  # seconds of timed calls for each case, over all processes
+    min_rounds: int = 18  # samples of each case, over all processes; it outranks max_time
+    min_time: float = 0.001  # seconds in one sample
+    timeout: float = 60.0  # seconds without an answer before a kernel counts as hung; more is allowed for large cases
+    allocator: str = "retain"
+    pin: bool = True
+
+
+@dataclass(frozen=True)
+class Side:
+    """One build under one set of environment variables."""
+
+    name: str = "current"
+    python: str = sys.executable
+    variables: Mapping[str, str] = field(default_factory=dict)
+    isolated: bool = False  # keep the parent's PYTHONPATH away, which could give every side the same torch
+    slowdowns: Mapping[str, float] = field(default_factory=dict)  # planted, by case id
+
+
+# The command line and the pytest plugin offer the same options.
+HELP = {
+    "sweep": "The name of a sweep in configs/, or the path of a TOML file.",
+    "device": "Only cases on this device, which must then be present. May be repeated.",
+    "flush_l2": "Flush the GPU's L2 cache before each call.",
+    "out": "Store the run in this file, not under results/.",
+    "processes": f"Fresh worker processes that sample each case (default {Settings.processes}).",
+    "allocator": "retain (default): glibc keeps freed memory, so no page faults are timed. system: leave it be.",
+    "no_pin": "Do not pin workers to cores.",
+    "timeout": f"Seconds before a kernel counts as hung (default {Settings.timeout:.0f}; large cases get more).",
+}

@@ -1,0 +1,1 @@
+"""The measuring process. It imports only the standard library, torch and numpy."""

@@ -1,0 +1,114 @@
+"""What a worker can be asked to do. It holds one case at a time."""
+
+import contextlib
+import gc
+import itertools
+import os
+import sys
+import time
+import traceback
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bagbench.cases.case import Case
+from bagbench.measure.worker import describe
+from bagbench.measure.worker.clocks import Clock, CpuClock, CudaClock
+from bagbench.measure.worker.yardstick import Yardstick
+from bagbench.operators import OPERATORS
+from bagbench.operators.base import Call, Operator, is_unsupported
+from bagbench.operators.check import WrongResult
+
+Reply = dict[str, Any]
+
+_WARM_UP_SECONDS = {"cpu": 0.003, "cuda": 0.025}  # a GPU needs longer to raise its clocks
+
+
+def _pin(cores: list[int]) -> None:
+    """Every thread, since OpenMP's pool outlives the case that created it."""
+    if sys.platform == "linux" and cores:
+        for thread in Path("/proc/self/task").iterdir():
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread.name), cores)
+
+
+class Bench:
+    operator: Operator
+    clock: Clock
+
+    def __init__(self) -> None:
+        self.yardstick = Yardstick()
+        # The first backward pass imports much of torch, which would otherwise count against the first case.
+        leaf = torch.ones(1, requires_grad=True)
+        torch.autograd.grad(leaf * 2, leaf, torch.ones(1))
+        gc.disable()
+        gc.freeze()
+
+    def answer(self, request: str, **arguments: Any) -> Reply:
+        try:
+            reply: Reply = getattr(self, request)(**arguments)
+        except WrongResult as error:
+            return {"error": "failed", "reason": f"wrong result: {error}"}
+        except Exception as error:
+            if request == "prepare" and is_unsupported(error):
+                return {"error": "unsupported", "reason": str(error).partition("\n")[0]}
+            traceback.print_exc()
+            return {"error": "failed", "reason": f"{type(error).__name__}: {str(error).strip()[:1000]}"}
+        return reply
+
+    def environment(self, with_gpus: bool) -> Reply:
+        return {**describe.build(), "gpus": describe.gpus() if with_gpus else []}
+
+    def gpu_state(self) -> Reply:
+        return {"gpus": describe.gpu_state()}
+
+    def footprint(self, case: dict[str, Any]) -> Reply:
+        wanted = Case(case)
+        kind = OPERATORS[wanted.op]
+        return {**asdict(kind.footprint(wanted)), "gpu_free": describe.free_gpu_memory(kind.devices(wanted))}
+
+    def prepare(self, case: dict[str, Any], cores: list[int], check: bool) -> Reply:
+        """Build the case and check it. Nothing is timed yet."""
+        wanted = Case(case)
+        _pin(cores)
+        torch.set_num_threads(wanted["threads"])
+        self.operator = OPERATORS[wanted.op](wanted)
+        if check:
+            self.operator.check()
+        devices = self.operator.devices(wanted)
+        self.clock = CudaClock(devices, wanted["flush_l2"]) if wanted.on_cuda else CpuClock()
+        self.rotation = itertools.cycle(self.operator.calls)
+        return {"digest": self.operator.digest, "lookups": self.operator.lookups, "bytes": self.operator.bytes_moved}
+
+    def warm_up(self) -> Reply:
+        """Returns the time of a call. It leaves the first batches cold, for timing starts with them."""
+        calls = self.operator.calls
+        later = itertools.cycle(calls[len(calls) // 2 :])
+        fastest, count = self.clock.wall([next(later)]), 1
+        deadline = time.perf_counter() + _WARM_UP_SECONDS["cuda" if self.operator.case.on_cuda else "cpu"]
+        while True:
+            fastest = min(fastest, self.clock.wall(list(itertools.islice(later, count))))
+            if time.perf_counter() > deadline:
+                return {"seconds": fastest}
+            count = min(2 * count, 32)
+
+    def _next_calls(self, count: int) -> list[Call]:
+        return list(itertools.islice(self.rotation, count))
+
+    def block(self, calls: int, rewarm: int, slowdown: float) -> Reply:
+        """One sample. The untimed calls win back the caches from the yardstick and the other side."""
+        yardsticks = self.yardstick.read()
+        timed_later = self._next_calls(rewarm + calls)
+        if rewarm:
+            self.clock.wall(timed_later[:rewarm])
+        return {**self.clock.sample(timed_later[rewarm:], slowdown), "yardsticks": yardsticks}
+
+    def release(self) -> Reply:
+        for name in ("operator", "clock", "rotation"):
+            vars(self).pop(name, None)
+        gc.collect()
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()
+        return {}

@@ -1,0 +1,38 @@
+"""The worker's end of the pipe: one JSON request a line in, one marked JSON reply a line out."""
+
+import ctypes
+import faulthandler
+import json
+import os
+import signal
+import sys
+
+REPLY_MARK = "bagbench-reply "  # whatever else reaches stdout, from a sitecustomize say, is not ours
+
+_PR_SET_PDEATHSIG = 1
+
+
+def _die_with(parent: int) -> None:
+    """Elsewhere a worker ends when it reads the end of its input, which a hung kernel never does."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        try:
+            os.kill(parent, 0)
+        except ProcessLookupError:
+            os._exit(1)
+
+
+def serve(parent: int) -> None:
+    _die_with(parent)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's business
+    faulthandler.enable()
+    replies = os.fdopen(os.dup(1), "w", encoding="ascii")
+    os.dup2(2, 1)
+
+    from bagbench.measure.worker.bench import Bench
+
+    bench = Bench()
+    for line in sys.stdin:
+        replies.write(f"\n{REPLY_MARK}{json.dumps(bench.answer(**json.loads(line)))}\n")
+        replies.flush()
+    os._exit(0)

@@ -1,0 +1,24 @@
+"""torch.nn.functional.embedding."""
+
+from functools import partial
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from bagbench.operators.reference import Expected, PooledLookup
+from bagbench.operators.table import Forward, TableOperator
+
+
+class Embedding(TableOperator):
+    def bind(self, batches: torch.Tensor) -> list[Forward]:
+        options = {"padding_idx": self.case["padding_idx"], "sparse": self.case["sparse"]}
+        return [partial(F.embedding, ids, self.table, **options) for ids in batches.unbind()]
+
+    def expected_output(self, reference: PooledLookup) -> Expected:
+        # An exact copy, of the padding row too: padding only stops the gradient.
+        return Expected(reference.rows, np.zeros_like(reference.rows), np.ones(1, dtype=np.int64))
+
+    def backward_rows(self) -> int:
+        only_wraps_grad_output = self.case["sparse"] and self.padding is None
+        return 0 if only_wraps_grad_output else super().backward_rows()

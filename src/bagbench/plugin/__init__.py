@@ -1,0 +1,13 @@
+"""The pytest face. conftest.py turns it on; benchmarks/ uses its `operator` marker and its `measure` fixture."""
+
+import pytest
+
+from bagbench.plugin.options import pytest_addoption
+from bagbench.plugin.session import SweepPlugin
+
+__all__ = ["pytest_addoption", "pytest_configure"]
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "operator(name): run this test for each of the sweep's cases of that operator")
+    config.pluginmanager.register(SweepPlugin(config), "bagbench-sweep")

@@ -1,0 +1,36 @@
+"""--benchmark-disable: build and check a case in this process, where a debugger can reach it."""
+
+from dataclasses import asdict
+
+import pytest
+import torch
+
+from bagbench.cases.case import Case
+from bagbench.cases.sweep import Sweep
+from bagbench.measure import capacity, host
+from bagbench.measure.worker import describe
+from bagbench.operators import OPERATORS
+from bagbench.operators.base import is_unsupported
+
+
+def require_devices(sweep: Sweep) -> None:
+    capacity.missing_devices(sweep, range(torch.cuda.device_count()), f"torch {torch.__version__}")
+
+
+def run_once(case: Case) -> None:
+    if not capacity.has_device(case["device"], range(torch.cuda.device_count())):
+        pytest.skip(f"there is no device {case['device']}")
+    kind = OPERATORS[case.op]
+    footprint = {**asdict(kind.footprint(case)), "gpu_free": describe.free_gpu_memory(kind.devices(case))}
+    if reason := capacity.why_too_large(case, footprint, host.free_memory(), 1, "system"):
+        pytest.skip(reason)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(case["threads"])
+    try:
+        kind(case).check()
+    except Exception as error:
+        if is_unsupported(error):
+            pytest.skip(f"unsupported: {error}")
+        raise
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,77 @@
+"""Our pytest options, and what pytest-benchmark's mean for samples taken in other processes."""
+
+import math
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from bagbench.errors import InputError
+from bagbench.measure.settings import ALLOCATORS, HELP, Settings
+
+_OWN_TIMER = "Workers use perf_counter and CUDA events."
+_PROFILE = "The calls run in other processes. Use --benchmark-disable under a profiler."
+_WARM_UP = "Workers always warm up and calibrate, in their own way."
+_PRECISION = "Rounds in one process are not independent. Raise --processes and --benchmark-max-time."
+_REFUSED = {
+    "--benchmark-timer": _OWN_TIMER,
+    "--benchmark-calibration-precision": _WARM_UP,
+    "--benchmark-warmup-iterations": _WARM_UP,
+    "--benchmark-precision": _PRECISION,
+    "--benchmark-confidence": _PRECISION,
+    **{f"--benchmark-cprofile{suffix}": _PROFILE for suffix in ("", "-loops", "-top", "-dump")},
+}
+_NEED_TIMES = ("--out", "--benchmark-json", "--benchmark-save", "--benchmark-autosave", "--benchmark-compare")
+_FOR_THEIR_TABLE = ("compare", "histogram", "sort", "group-by", "columns", "name", "time-unit")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("bagbench").addoption
+    add("--sweep", default="default", metavar="S", help=HELP["sweep"])
+    add("--device", action="append", default=[], metavar="D", help=HELP["device"])
+    add("--flush-l2", action="store_true", help=HELP["flush_l2"])
+    add("--out", type=Path, metavar="FILE", help=HELP["out"])
+    add("--processes", type=int, default=Settings.processes, metavar="N", help=HELP["processes"])
+    add("--allocator", choices=ALLOCATORS, default=Settings.allocator, help=HELP["allocator"])
+    add("--no-pin", action="store_true", help=HELP["no_pin"])
+    add("--case-timeout", type=float, default=Settings.timeout, metavar="SECONDS", help=HELP["timeout"])
+
+
+def _typed_options(config: pytest.Config) -> set[str]:
+    """A parsed value cannot tell pytest-benchmark's default from the same value typed on purpose."""
+    words = [*config.invocation_params.args, *config.getini("addopts"), *shlex.split(os.getenv("PYTEST_ADDOPTS", ""))]
+    return {str(word).partition("=")[0] for word in words}
+
+
+def wants_pytest_benchmark_table(config: pytest.Config) -> bool:
+    return any(f"--benchmark-{name}" in _typed_options(config) for name in _FOR_THEIR_TABLE)
+
+
+def refuse_what_cannot_be_honoured(config: pytest.Config, timing: bool) -> None:
+    typed = _typed_options(config)
+    refused = {option: why for option, why in _REFUSED.items() if option in typed}
+    if "--benchmark-warmup" in typed and config.getoption("benchmark_warmup") is False:
+        refused["--benchmark-warmup"] = _WARM_UP
+    if not timing:
+        refused |= {option: "--benchmark-disable takes no times." for option in _NEED_TIMES if option in typed}
+    for option, why in refused.items():
+        raise InputError(f"{option} cannot be honoured. {why} Leave it out.")
+
+
+def read_settings(config: pytest.Config) -> Settings:
+    typed = _typed_options(config)
+    numbers: dict[str, tuple[str, Any]] = {
+        "processes": ("--processes", config.getoption("processes")),
+        "timeout": ("--case-timeout", config.getoption("case_timeout")),
+    }
+    for name, kind in (("max_time", float), ("min_time", float), ("min_rounds", int)):
+        option = f"--benchmark-{name.replace('_', '-')}"
+        if option in typed:
+            numbers[name] = option, kind(config.getoption(option))
+    for name, (option, value) in numbers.items():
+        if not 0 < value < math.inf and (name, value) != ("max_time", 0):
+            raise InputError(f"{option}={value}: give a number above zero.")
+    chosen = {name: value for name, (_, value) in numbers.items()}
+    return Settings(**chosen, allocator=config.getoption("allocator"), pin=not config.getoption("no_pin"))

@@ -1,0 +1,139 @@
+"""Each case is a pytest item. All are measured first, so that each one's samples spread over the whole run."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import pytest
+from pytest_benchmark.session import PerformanceRegression
+
+from bagbench.cases.case import Case
+from bagbench.cases.selection import select
+from bagbench.cases.sweep import Sweep, load_sweep
+from bagbench.errors import InputError
+from bagbench.jobs.run import require_something_measured, run_sweep
+from bagbench.plugin import bridge, options
+from bagbench.report.run_table import render_run
+from bagbench.results.run import Run
+
+
+@contextmanager
+def _exit_2_on_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        pytest.exit(str(error), returncode=2)
+
+
+class SweepPlugin:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.run: Run | None = None
+        self.has_benchmarks = False
+
+    @cached_property
+    def sweep(self) -> Sweep:
+        option = self.config.getoption
+        sweep = load_sweep(option("sweep"), self.config.rootpath)
+        return select(sweep, devices=option("device"), flush_l2=option("flush_l2"))
+
+    @cached_property
+    def cases(self) -> dict[str, Case]:
+        return {case.id: case for case in self.sweep.cases}
+
+    def pytest_sessionstart(self) -> None:
+        with _exit_2_on_bad_input():
+            _ = self.sweep  # during collection, an error would come with a traceback
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if marker := metafunc.definition.get_closest_marker("operator"):
+            self.has_benchmarks = True
+            metafunc.parametrize("case", [case.id for case in self.sweep.cases if case.op == marker.args[0]])
+
+    def _case_of(self, item: pytest.Item) -> Case | None:
+        if isinstance(item, pytest.Function) and item.get_closest_marker("operator"):
+            return self.cases.get(str(item.callspec.params["case"]))
+        return None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        # An operator with no case in this sweep would otherwise show as a skipped item.
+        items[:] = [item for item in items if not item.get_closest_marker("operator") or self._case_of(item)]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        is_idle = self.config.getoption("collectonly") or self.config.getoption("setuponly", False)
+        if not self.has_benchmarks or is_idle or session.testsfailed or self.config.getoption("benchmark_skip"):
+            return (yield)
+        chosen = replace(self.sweep, cases=tuple(filter(None, map(self._case_of, session.items))))
+        with _exit_2_on_bad_input():
+            if not session.items:
+                raise InputError(f"No case of sweep '{chosen.name}' is selected. `bagbench list` shows its ids.")
+            if chosen.cases:
+                self._measure(chosen)
+        result = yield
+        if self.run:
+            with _exit_2_on_bad_input():
+                require_something_measured(self.run, chosen)
+        return result
+
+    def _measure(self, sweep: Sweep) -> None:
+        config = self.config
+        timing = bridge.is_timing(config)
+        bridge.check_before_measuring(config)
+        options.refuse_what_cannot_be_honoured(config, timing)
+        if timing:
+            folder = config.rootpath / "results"
+            self.run = run_sweep(sweep, options.read_settings(config), config.getoption("out"), folder)
+        else:
+            from bagbench.plugin.in_process import require_devices
+
+            require_devices(sweep)
+
+    @pytest.fixture
+    def measure(self) -> Callable[[Any, str], None]:
+        """Gives the item its case's result."""
+        return self._report
+
+    def _report(self, benchmark: Any, case_id: str) -> None:
+        bridge.mark_used(benchmark)
+        if self.run is None:
+            from bagbench.plugin.in_process import run_once
+
+            run_once(self.cases[case_id])
+            return
+        outcome = self.run.outcomes[case_id]
+        if outcome.status == "measured":
+            bridge.hand_over(benchmark, outcome)
+        elif outcome.status == "failed":
+            pytest.fail(outcome.reason, pytrace=False)
+        else:
+            pytest.skip(f"{outcome.status}: {outcome.reason}")
+
+    def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
+        if self.run:
+            bridge.complete_json(output_json, self.run)
+
+    def pytest_benchmark_update_machine_info(self, machine_info: dict[str, Any]) -> None:
+        # The momentary frequency would make --benchmark-compare warn of another machine every time.
+        for name in ("hz_actual", "hz_actual_friendly"):
+            machine_info.get("cpu", {}).pop(name, None)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_benchmark_group_stats(self, benchmarks: list[dict[str, Any]]) -> list[Any] | None:
+        """Our table takes the place of pytest-benchmark's, which is twice as wide, unless an option asks for theirs."""
+        only_ours = all("visits" in benchmark["extra_info"] for benchmark in benchmarks)
+        return [] if self.run and only_ours and not options.wants_pytest_benchmark_table(self.config) else None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None, None, None]:
+        if self.run and not self.config.getoption("benchmark_quiet"):
+            terminalreporter.section("bagbench")
+            terminalreporter.write_line(render_run(self.run))
+        try:
+            yield
+        except PerformanceRegression:  # already listed; it would end in a traceback
+            assert terminalreporter._session
+            terminalreporter._session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -1,0 +1,50 @@
+"""Progress on stderr: a bar on a terminal, and an occasional line in a log."""
+
+import time
+from collections.abc import Callable
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+_BAR_SECONDS, _LOG_SECONDS = 0.25, 15.0
+
+
+def _clock(seconds: float) -> str:
+    return f"{int(seconds) // 60}:{int(seconds) % 60:02}"
+
+
+class ProgressBar:
+    """Drawn only when told, between measurements: a refreshing thread would compete with them."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, markup=False, highlight=False)
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[status]}")
+        self._bar = Progress(
+            *columns, console=self._console, auto_refresh=False, transient=True, disable=not self._console.is_terminal
+        )
+        self._task = self._bar.add_task("starting", total=1.0, status="")
+        self._started = time.monotonic()
+        self._next_draw = self._started + (0 if self._console.is_terminal else 5.0)
+
+    def __enter__(self) -> "ProgressBar":
+        if self._console.is_terminal:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._console.is_terminal:
+            self._bar.stop()
+
+    def show(self, activity: str, seconds_left: Callable[[], float], bound: str = "about") -> None:
+        """`seconds_left` is called only when something is drawn."""
+        now = time.monotonic()
+        if now < self._next_draw:
+            return
+        elapsed, left = now - self._started, max(seconds_left(), 0.0)
+        status = f"{bound} {_clock(left)} left"
+        if self._console.is_terminal:
+            done = elapsed / (elapsed + left)
+            self._bar.update(self._task, description=activity, completed=done, status=status, refresh=True)
+        else:
+            self._console.print(f"{activity}: {status}")
+        self._next_draw = now + (_BAR_SECONDS if self._console.is_terminal else _LOG_SECONDS)

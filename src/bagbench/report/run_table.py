@@ -1,0 +1,84 @@
+"""The closing table of a run."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.table import Table
+
+from bagbench.cases.axes import PHASES
+from bagbench.measure.samples import Outcome, Status
+from bagbench.report.console import render, table
+from bagbench.results.run import Run
+from bagbench.units import format_bytes, format_rate, format_seconds, plural
+
+_SIZES = ("rows", "dim", "lookups", "bags", "bag_size")
+_LISTED_CASES = 5
+
+
+def _figures(outcome: Outcome) -> dict[str, str]:
+    figures = outcome.figures()
+    cells = {
+        "device" if outcome.case.on_cuda else "median": format_seconds(outcome.median)
+        + "*" * figures.get("launch_gaps", False),
+        "spread": "" if figures["spread"] is None else f"±{figures['spread']:.0%}",
+        "lookups/s": format_rate(figures["lookups_per_second"]),
+        "GB/s": f"{figures['gb_per_second']:,.2f}",
+    }
+    if outcome.case.on_cuda:
+        cells |= {"wall": format_seconds(figures["wall_seconds"]), "peak": format_bytes(figures["peak_memory"])}
+    return cells
+
+
+def _group_table(title: str, outcomes: list[Outcome]) -> Table:
+    sizes = [axis for axis in _SIZES if axis in outcomes[0].case]
+    grid = table(title, ["phase", *sizes, "options"], _figures(outcomes[0]))
+    for column in grid.columns[1 : 1 + len(sizes)]:
+        column.justify, column.no_wrap = "right", True
+    grid.columns[0].no_wrap = True
+    for outcome in sorted(outcomes, key=lambda o: [PHASES.index(o.case["phase"]), *(o.case[axis] for axis in sizes)]):
+        case = outcome.case
+        options = " ".join(label for axis, label in case.labels.items() if axis not in (*sizes, "phase", "device"))
+        grid.add_row(case["phase"], *(f"{case[axis]:,}" for axis in sizes), options, *_figures(outcome).values())
+    return grid
+
+
+def _not_measured(run: Run, status: Status) -> Iterator[str]:
+    by_reason = defaultdict(list)
+    for outcome in run.having(status):
+        by_reason[outcome.reason].append(outcome.case.id)
+    for reason, ids in by_reason.items():
+        yield f"{plural(len(ids), 'case')} {status}: {reason}"
+        if status == "failed" or len(ids) <= _LISTED_CASES:
+            yield from (f"    {case_id}" for case_id in ids)
+
+
+def describe_build(run: Run) -> str:
+    environment = run.environment
+    hardware = dict.fromkeys([environment["cpu"], *(gpu["name"] for gpu in environment["gpus"])])
+    return f"torch {environment['torch']} on {', '.join(hardware)}"
+
+
+def _parts(run: Run) -> Iterator[RenderableType]:
+    measured = run.having("measured")
+    groups = defaultdict(list)
+    for outcome in sorted(measured, key=lambda outcome: (outcome.case["device"], outcome.case.op)):
+        groups[f"{outcome.case.op} on {outcome.case['device']}"].append(outcome)
+    for title, outcomes in groups.items():
+        yield _group_table(title, outcomes)
+        yield ""
+    if measured:
+        yield "Times are per call. spread: half the range of the worker processes' medians."
+    if any(outcome.figures().get("launch_gaps") for outcome in measured):
+        yield "* includes gaps between launches: the call waits for the device, or the host could not run ahead of it."
+    for status in ("skipped", "unsupported", "pending", "failed"):
+        yield from _not_measured(run, status)
+    yield (
+        f"{'PARTIAL run: ' * run.partial}{len(measured):,} of {plural(len(run.outcomes), 'case')} measured, "
+        f"{len(run.having('failed')):,} failed; {describe_build(run)}; allocator: {run.settings['allocator']}"
+    )
+    yield f"Stored in {run.path}"
+
+
+def render_run(run: Run) -> str:
+    return render(_parts(run))

@@ -1,0 +1,1 @@
+"""Stored runs: our format and other tools'. No torch."""

@@ -1,0 +1,90 @@
+"""Reading pytest-benchmark's JSON, with or without our additions."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, get_args
+
+from bagbench.cases.case import Case
+from bagbench.errors import InputError
+from bagbench.measure.samples import Outcome, Status, Visit
+from bagbench.results.run import Run
+from bagbench.results.writer import FORMAT
+
+
+def checked_times(path: Path, name: str, times: list[Any]) -> list[float]:
+    for time in times:
+        if type(time) not in (float, int) or not 0 < time < math.inf:
+            raise InputError(f"{path}: {name} has the time {time!r}, which no call can take. Repeat the run.")
+    return times
+
+
+def by_id(path: Path, outcomes: Iterable[Outcome]) -> dict[str, Outcome]:
+    found: dict[str, Outcome] = {}
+    for outcome in outcomes:
+        if found.setdefault(outcome.case.id, outcome) is not outcome:
+            raise InputError(f"{path}: holds {outcome.case.id} twice. Keep one run in each file.")
+    return found
+
+
+def _visits(path: Path, name: str, samples: list[float], entries: list[dict[str, Any]]) -> list[Visit]:
+    visits, start = [], 0
+    for entry in entries:
+        yardsticks = entry["yardsticks"]
+        checked_times(path, name, list(yardsticks.values()))
+        visits.append(
+            Visit(int(entry["process"]), samples[start : start + entry["rounds"]], yardsticks, entry.get("cuda", {}))
+        )
+        start += entry["rounds"]
+    if start != len(samples) or not visits or not all(visit.samples for visit in visits):
+        raise InputError(f"{path}: {name} has {len(samples)} samples, but its processes took {start}. Copy it again.")
+    return visits
+
+
+def _measured(path: Path, entry: dict[str, Any]) -> Outcome:
+    extra, stats = entry["extra_info"], entry["stats"]
+    case = Case(extra["case"])
+    checked_times(path, case.id, [stats["median"]])
+    visits = _visits(path, case.id, checked_times(path, case.id, stats["data"]), extra["visits"])
+    return Outcome(case, "measured", "", extra["digest"], extra["lookups"], extra["bytes"], stats["iterations"], visits)
+
+
+def _not_measured(entry: dict[str, Any]) -> Outcome:
+    if entry["status"] == "measured" or entry["status"] not in get_args(Status):
+        raise ValueError(f"unknown status {entry['status']!r}")
+    return Outcome(Case(entry["case"]), entry["status"], str(entry["reason"]))
+
+
+def _own_run(path: Path, document: dict[str, Any]) -> Run:
+    header = document["bagbench"]
+    if header["format"] > FORMAT:
+        raise InputError(
+            f"{path}: has format {header['format']}, newer than this release's {FORMAT}. Upgrade bagbench."
+        )
+    ours = [entry for entry in document["benchmarks"] if "case" in entry["extra_info"]]
+    outcomes = [_measured(path, entry) for entry in ours] + [_not_measured(entry) for entry in header["not_measured"]]
+    return Run(
+        outcomes=by_id(path, outcomes),
+        sweep=header["sweep"],
+        environment=dict(header["environment"]),
+        settings=dict(header["settings"]),
+        method=header["method"],
+        partial=header["partial"],
+        pairing=header["pairing"],
+        id=header["id"],
+        started=str(document["datetime"]),
+        machine_info=document["machine_info"],
+        commit_info=document["commit_info"],
+    )
+
+
+def to_run(path: Path, document: object) -> Run:
+    if not isinstance(document, dict) or "bagbench" not in document:
+        raise InputError(f"{path}: is JSON, but not a stored run. Give a file that `bagbench run` wrote.")
+    try:
+        return _own_run(path, document)
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise InputError(f"{path}: is a damaged run ({cause}). Copy it again, or repeat the run.") from None

@@ -1,0 +1,56 @@
+"""Stored runs as a tidy DataFrame."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+
+from bagbench.cases.axes import AXES
+from bagbench.measure.samples import Outcome
+from bagbench.results.reader import PathLike, read_runs
+from bagbench.results.run import Run
+
+_FIGURES = ["median", "min", "spread", "lookups_per_second", "gb_per_second", "rounds", "processes"]
+_RUN_COLUMNS = ["run", "path", "datetime", "torch", "partial"]
+
+
+def axis_columns(cases: pd.DataFrame) -> pd.DataFrame:
+    """In the order of ids. Counts stay integers, and flags booleans, where an operator lacks the axis."""
+    order = [name for name in ("op", *AXES) if name in cases.columns]
+    names = order + [name for name in cases.columns if name not in order]
+    return pd.DataFrame({name: cases[name].convert_dtypes() if cases[name].hasnans else cases[name] for name in names})
+
+
+def _row(run: Run, outcome: Outcome) -> dict[str, Any]:
+    row = {
+        "run": run.id,
+        "path": str(run.path),
+        "datetime": run.started,
+        "torch": run.environment.get("torch"),
+        "partial": run.partial,
+        "id": outcome.case.id,
+        "status": outcome.status,
+        "reason": outcome.reason or None,
+        "digest": outcome.digest,
+    }
+    if outcome.status != "measured":
+        return row
+    samples = outcome.samples
+    counts = {"rounds": len(samples), "processes": len(outcome.visits)}
+    return {**row, "median": outcome.median, "min": min(samples), **outcome.figures(), **counts}
+
+
+def load_results(paths: PathLike | Iterable[PathLike]) -> pd.DataFrame:
+    """A row for each run and case, and a column for each axis. Times are in seconds per call.
+
+    `paths` is a file, a folder of runs, or several of either. Cases that were not measured have a `status` that says
+    so, a `reason`, and no figures.
+    """
+    pairs = [(run, outcome) for run in read_runs(paths) for outcome in run.outcomes.values()]
+    facts = pd.DataFrame([_row(run, outcome) for run, outcome in pairs])
+    leading = [*_RUN_COLUMNS, "id"]
+    trailing = list(dict.fromkeys(["status", *_FIGURES, "reason", "digest", *facts.columns.difference(leading)]))
+    facts = facts.reindex(columns=leading + trailing)
+    facts["datetime"] = pd.to_datetime(facts["datetime"], utc=True, format="ISO8601", errors="coerce")
+    axes = axis_columns(pd.DataFrame([dict(outcome.case) for _, outcome in pairs]))
+    return pd.concat([facts[leading], axes, facts[trailing]], axis=1)

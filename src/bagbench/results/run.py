@@ -1,0 +1,32 @@
+"""A run in memory."""
+
+import secrets
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from bagbench.measure.samples import Outcome, Status
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat()
+
+
+@dataclass
+class Run:
+    outcomes: dict[str, Outcome]  # by case id
+    sweep: str = ""
+    environment: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    method: int | None = None  # None for another tool's file
+    partial: bool = False
+    pairing: str | None = None  # shared by the two sides of one `ab`
+    id: str = field(default_factory=lambda: secrets.token_hex(4))
+    started: str = field(default_factory=now)
+    machine_info: dict[str, Any] = field(default_factory=dict)
+    commit_info: dict[str, Any] = field(default_factory=dict)
+    path: Path | None = None
+
+    def having(self, status: Status) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes.values() if outcome.status == status]

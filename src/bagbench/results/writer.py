@@ -1,0 +1,94 @@
+"""A run as a pytest-benchmark file with a `bagbench` key. docs/formats.md describes it."""
+
+import json
+import re
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from bagbench.files import write_text
+from bagbench.measure.samples import Outcome, Visit
+from bagbench.results.run import Run
+
+FORMAT = 1
+
+
+def _visit_entry(visit: Visit) -> dict[str, Any]:
+    entry = {"process": visit.process, "rounds": len(visit.samples), "yardsticks": visit.yardsticks}
+    return {**entry, "cuda": visit.cuda} if visit.cuda else entry
+
+
+def group_name(outcome: Outcome) -> str:
+    return " ".join(str(outcome.case[axis]) for axis in ("op", "phase", "device"))
+
+
+def extra_info(outcome: Outcome) -> dict[str, Any]:
+    return {
+        "case": dict(outcome.case),
+        "digest": outcome.digest,
+        "lookups": outcome.lookups,
+        "bytes": outcome.bytes,
+        **outcome.figures(),
+        "visits": [_visit_entry(visit) for visit in outcome.visits],
+    }
+
+
+def _benchmark_entry(outcome: Outcome, settings: dict[str, Any]) -> dict[str, Any]:
+    from pytest_benchmark.stats import Stats
+
+    stats = Stats()
+    stats.data = outcome.samples
+    case = outcome.case
+    name = f"test_{case.op}[{case.id}]"
+    return {
+        "group": group_name(outcome),
+        "name": name,
+        "fullname": f"benchmarks/test_{case.op}.py::{name}",
+        "params": {"case": case.id},
+        "param": case.id,
+        "extra_info": extra_info(outcome),
+        "options": {
+            **{name: settings.get(name) for name in ("min_rounds", "max_time", "min_time")},
+            "disable_gc": True,
+            "timer": "cuda_event" if case.on_cuda else "perf_counter",
+            "warmup": True,
+        },
+        "stats": {**stats.as_dict(), "data": stats.data, "iterations": outcome.calls_per_sample},
+    }
+
+
+def to_document(run: Run) -> dict[str, Any]:
+    unmeasured = [outcome for outcome in run.outcomes.values() if outcome.status != "measured"]
+    return {
+        "bagbench": {
+            "format": FORMAT,
+            "version": version("bagbench"),
+            "method": run.method,
+            "id": run.id,
+            "sweep": run.sweep,
+            "partial": run.partial,
+            "pairing": run.pairing,
+            "environment": run.environment,
+            "settings": run.settings,
+            "not_measured": [
+                {"id": outcome.case.id, "case": dict(outcome.case), "status": outcome.status, "reason": outcome.reason}
+                for outcome in unmeasured
+            ],
+        },
+        "machine_info": run.machine_info,
+        "commit_info": run.commit_info,
+        "datetime": run.started,
+        "version": version("pytest-benchmark"),
+        "benchmarks": [_benchmark_entry(outcome, run.settings) for outcome in run.having("measured")],
+    }
+
+
+def default_name(run: Run, label: str = "") -> str:
+    """Sorts by time. The run's random id keeps runs that start together apart."""
+    stamp = re.sub(r"[-:]|\..*|\+.*", "", run.started)
+    parts = [stamp, run.sweep, label, f"torch-{run.environment['torch']}", run.id]
+    return re.sub(r"[^\w.+-]", "_", "_".join(filter(None, parts))) + ".json"
+
+
+def write_run(run: Run, path: Path) -> None:
+    write_text(path, json.dumps(to_document(run), separators=(",", ":"), allow_nan=False) + "\n")

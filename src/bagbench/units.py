@@ -1,0 +1,27 @@
+"""Quantities as people read them."""
+
+from collections.abc import Sequence
+
+
+def _scaled(value: float, steps: Sequence[tuple[float, str]]) -> str:
+    size, unit = next((step for step in steps if abs(value) >= 0.9995 * step[0]), steps[-1])
+    scaled = value / size
+    decimals = 0 if abs(scaled) >= 99.95 else 1 if abs(scaled) >= 9.995 else 2
+    return f"{scaled:,.{decimals}f}{unit}"
+
+
+def format_seconds(seconds: float) -> str:
+    return _scaled(seconds, [(1, " s"), (1e-3, " ms"), (1e-6, " µs"), (1e-9, " ns")])
+
+
+def format_bytes(size: float) -> str:
+    return _scaled(size, [(1e15, " PB"), (1e12, " TB"), (1e9, " GB"), (1e6, " MB"), (1e3, " kB")])
+
+
+def format_rate(per_second: float) -> str:
+    return _scaled(per_second, [(1e9, "G"), (1e6, "M"), (1e3, "k"), (1, "")])
+
+
+def plural(count: int, noun: str) -> str:
+    ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}{ending}"

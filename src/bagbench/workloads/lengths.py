@@ -1,0 +1,37 @@
+"""Bag lengths. Whatever their shape, the bags that `empty_bags` leaves alone average exactly `bag_size`."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+
+
+def filled_bags(bags: int, empty_share: float) -> int:
+    return bags - math.floor(bags * empty_share)
+
+
+def _uniform(random: np.random.RandomState, bags: int, mean: int) -> Ints:
+    half = random.randint(0, 2 * mean + 1, bags // 2, dtype=np.int64)
+    return random.permutation(np.concatenate([half, 2 * mean - half, np.full(bags % 2, mean, dtype=np.int64)]))
+
+
+def _heavy_tailed(random: np.random.RandomState, bags: int, mean: int) -> Ints:
+    """Lomax with shape 2: a finite mean and no finite variance."""
+    weights = (1024 * (1 / np.sqrt(1 - random.random_sample(bags)) - 1)).astype(np.int64) + 1
+    running = np.cumsum(weights)
+    ends = np.rint(running / running[-1] * (bags * mean)).astype(np.int64)
+    return np.asarray(np.diff(ends, prepend=0))
+
+
+def draw_lengths(random: np.random.RandomState, shape: str, bags: int, bag_size: int, empty_share: float) -> Ints:
+    """Empty bags are evenly spaced, and the first bag is never one of them."""
+    is_filled = np.diff(np.floor(np.arange(bags + 1) * empty_share)) == 0
+    lengths = np.zeros(bags, dtype=np.int64)
+    if shape == "fixed":
+        lengths[is_filled] = bag_size
+    else:
+        draw = _uniform if shape == "uniform" else _heavy_tailed
+        lengths[is_filled] = draw(random, filled_bags(bags, empty_share), bag_size)
+    return lengths
