@@ -8,8 +8,7 @@ from bagbench.errors import InputError
 from bagbench.units import format_bytes, plural
 
 _USABLE_SHARE = 0.9
-# A heap that never shrinks cannot always reuse a freed block for an aligned one of the same size.
-_HEAP_COPIES = {"retain": 4, "system": 1}
+_HEAP_COPIES = {"retain": 2, "system": 1}  # a heap that never shrinks has holes
 
 
 def has_device(device: str, gpus: Sequence[object]) -> bool:

@@ -32,18 +32,19 @@ class Engine:
         self.passes = 0
         self.visit_seconds: dict[str, float] = {}  # how long each case's latest visit took
         self._startup_seconds = 0.0
-        self._passes_started_for = 0
+        self._large_blocks: set[str] = set()  # ids of the cases that get the other kind of worker
         self._cores = host.ranked_cores()
         self._random = random.Random()
         self._call_seconds: dict[str, float] = {}
         self._timeouts: dict[str, float] = {}
-        self._free_memory = 0
 
     def __enter__(self) -> "Engine":
         try:
-            self._staff()
-            self._free_memory = host.free_memory()
+            self._staff(large_blocks=False)
             self._rule_out_missing_hardware()
+            free_memory = host.free_memory()
+            for case in self.sweep.cases:
+                self._admit(case, free_memory)
         except BaseException:
             self.close()
             raise
@@ -56,22 +57,26 @@ class Engine:
         for seat in self.seats:
             seat.close()
 
-    def _staff(self) -> None:
-        if all(seat.worker and seat.worker.alive for seat in self.seats):
+    def _staff(self, large_blocks: bool) -> None:
+        vacant = [seat for seat in self.seats if not seat.is_staffed(large_blocks)]
+        if not vacant:
             return
         start = time.monotonic()
-        batch = max(1, min(len(self._cores) // len(self.seats), self.settings.processes - self.passes, _MOST_AT_ONCE))
-        for seat in self._random.sample(self.seats, len(self.seats)):
-            seat.launch(batch)
-        for seat in self.seats:
+        has_both_kinds = 0 < len(self._large_blocks) < len(self._timeouts)
+        upcoming = [large_blocks, not large_blocks][: 1 + has_both_kinds] * max(
+            1, self.settings.processes - self.passes
+        )
+        at_once = max(1, min(len(self._cores) // len(self.seats), _MOST_AT_ONCE))
+        for seat in self._random.sample(vacant, len(vacant)):
+            seat.launch(upcoming[:at_once])
+        for seat in vacant:
             seat.await_ready()
         self._startup_seconds += time.monotonic() - start
-        self._passes_started_for += 1
 
     @property
     def startup_seconds(self) -> float:
         """What fresh workers have cost a pass so far, on average."""
-        return self._startup_seconds / self._passes_started_for
+        return self._startup_seconds / max(1, self.passes)
 
     def _rule_out_missing_hardware(self) -> None:
         for seat in self.seats:
@@ -94,9 +99,11 @@ class Engine:
     def run_pass(self, cases: Sequence[Case], effort: float = 1.0) -> Iterator[Case]:
         """Visit each case once, yielding it afterwards. `effort` multiplies the number of turns."""
         try:
-            # CUDA cases go last, so that the GPU stays warm from one to the next and for the reading of its clocks.
-            for case in sorted(self._random.sample(cases, len(cases)), key=lambda case: case.on_cuda):
-                self._staff()
+            # One kind of worker, then the other. CUDA cases go last, so that the GPU stays warm from one to the next
+            # and for the reading of its clocks.
+            shuffled = self._random.sample(cases, len(cases))
+            for case in sorted(shuffled, key=lambda case: (case.id not in self._large_blocks, case.on_cuda)):
+                self._staff(case.id in self._large_blocks)
                 start = time.monotonic()
                 self._visit(case, self.passes, effort)
                 self.visit_seconds[case.id] = time.monotonic() - start
@@ -122,20 +129,22 @@ class Engine:
             if len(self.seats) > 1:
                 seat.worker.pause()
 
-    def _admit(self, case: Case) -> None:
+    def _admit(self, case: Case, free_memory: int) -> None:
+        self._staff(large_blocks=False)
+        allocator = self.settings.allocator
         for seat in self._seats_for(case):
             if footprint := self._ask(seat, case, "footprint", case=dict(case)):
-                size = footprint["resident"] + footprint["per_call"] + footprint["host"]
-                self._timeouts[case.id] = self.settings.timeout + size / _SLOWEST_BYTES_PER_SECOND
-                if reason := capacity.why_too_large(
-                    case, footprint, self._free_memory, len(self.seats), self.settings.allocator
-                ):
+                if reason := capacity.why_too_large(case, footprint, free_memory, len(self.seats), allocator):
                     for other in self._seats_for(case):
                         other.outcomes[case.id].give_up("skipped", reason)
                     return
+                size = footprint["resident"] + footprint["per_call"] + footprint["host"]
+                self._timeouts[case.id] = self.settings.timeout + size / _SLOWEST_BYTES_PER_SECOND
+                if allocator == "retain" and not case.on_cuda and footprint["largest_block"] >= host.LARGE_BLOCK:
+                    self._large_blocks.add(case.id)
 
     def _prepare(self, seat: Seat, case: Case) -> None:
-        outcome = seat.outcomes[case.id]
+        outcome, seat.has_measured = seat.outcomes[case.id], True
         cores = self._cores[: case["threads"] + case.on_cuda] if self.settings.pin else []  # autograd's CUDA thread
         built = self._ask(seat, case, "prepare", case=dict(case), cores=cores, check=outcome.digest is None)
         if built and outcome.digest not in (None, built["digest"]):
@@ -144,8 +153,6 @@ class Engine:
             outcome.digest, outcome.lookups, outcome.bytes = built["digest"], built["lookups"], built["bytes"]
 
     def _visit(self, case: Case, process: int, effort: float) -> None:
-        if case.id not in self._timeouts:
-            self._admit(case)
         holders = self._seats_for(case)
         for seat in holders:
             self._prepare(seat, case)

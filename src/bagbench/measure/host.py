@@ -15,6 +15,11 @@ from bagbench.measure.settings import Side
 # glibc otherwise moves both thresholds as it goes, and a large gradient then costs page faults in some
 # processes and not in others.
 _RETAIN = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**46)}
+# An aligned allocation leaves slivers on both sides. glibc's caches of small chunks keep them from merging, so the
+# freed block is too small to use again, and each process cycles through its own number of copies. Turning the caches
+# off cures that, but costs a call a few microseconds, so only cases with large blocks get such a worker.
+_NO_SMALL_CACHES = "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
+LARGE_BLOCK = 2**20
 _TUNES_MALLOC = re.compile(r"MALLOC_(MMAP|TRIM|TOP)_\w+=|(GLIBC_TUNABLES|LD_PRELOAD)=.*malloc")
 _AFFECTS_SPEED = re.compile(
     r"(OMP|GOMP|KMP|MKL|MALLOC|ATEN|FBGEMM|THP)_\w+|LD_PRELOAD|GLIBC_TUNABLES|PYTORCH_\w*ALLOC_CONF|CUDA_LAUNCH_BLOCKING"
@@ -66,11 +71,14 @@ def allocator_policy(wanted: str, sides: Sequence[Side]) -> str:
     return wanted if is_glibc and not any(map(_TUNES_MALLOC.match, settings)) else "system"
 
 
-def worker_variables(side: Side, allocator: str) -> dict[str, str]:
+def worker_variables(side: Side, allocator: str, large_blocks: bool = False) -> dict[str, str]:
     hidden = ("PYTHONPATH", "PYTHONHOME") if side.isolated else ()
-    inherited = {name: value for name, value in os.environ.items() if name not in hidden}
+    variables = {name: value for name, value in os.environ.items() if name not in hidden}
     # numpy would ask for huge pages on parts of the heap that tables later reuse, by the luck of the order.
-    return {**inherited, "NUMPY_MADVISE_HUGEPAGE": "0", **(_RETAIN if allocator == "retain" else {}), **side.variables}
+    variables |= {"NUMPY_MADVISE_HUGEPAGE": "0", **(_RETAIN if allocator == "retain" else {}), **side.variables}
+    if large_blocks:
+        variables["GLIBC_TUNABLES"] = ":".join(filter(None, [variables.get("GLIBC_TUNABLES"), _NO_SMALL_CACHES]))
+    return variables
 
 
 def recorded_variables(side: Side) -> Mapping[str, str]:

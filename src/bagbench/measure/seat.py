@@ -22,10 +22,12 @@ class Seat:
         self.side = side
         self.outcomes = {case.id: Outcome(case) for case in cases}
         self.environment: dict[str, Any] = {}
-        self._variables = host.worker_variables(side, allocator)
+        self._allocator = allocator
         self._with_gpus = any(case.on_cuda for case in cases)
         self.worker: Worker | None = None
-        self._spares: list[Worker] = []
+        self.has_measured = False  # until then the worker is fresh, and can wait as a spare
+        self._large_blocks = False  # the kind of the current worker
+        self._spares: dict[bool, list[Worker]] = {False: [], True: []}
         self._starting: list[Worker] = []
 
     def _unusable(self, cause: object) -> UnusableBuild:
@@ -34,18 +36,26 @@ class Seat:
             "It must be Python 3.10 or later, with torch 2.4 or later and numpy installed."
         )
 
-    def launch(self, batch: int) -> None:
-        """Make sure of a live worker, without waiting for it. Several start at once, to import torch side by side."""
-        if self.worker and self.worker.alive:
-            return
+    def is_staffed(self, large_blocks: bool) -> bool:
+        return self.worker is not None and self.worker.alive and self._large_blocks == large_blocks
+
+    def launch(self, kinds: Sequence[bool]) -> None:
+        """Take on a worker of the first kind, without waiting for it.
+
+        If there is no spare, one of each listed kind starts at once, so that they import torch side by side.
+        """
+        if self.worker and self.worker.alive and not self.has_measured:
+            self._spares[self._large_blocks].append(self.worker)
+            self.worker = None
         self.dismiss()
         try:
-            for _ in range(0 if self._spares else batch):
-                self._spares.append(Worker(self.side.python, self._variables))
-                self._starting.append(self._spares[-1])
+            for kind in [] if self._spares[kinds[0]] else kinds:
+                worker = Worker(self.side.python, host.worker_variables(self.side, self._allocator, kind))
+                self._spares[kind].append(worker)
+                self._starting.append(worker)
         except OSError as error:
             raise self._unusable(error.strerror) from None
-        self.worker = self._spares.pop()
+        self.worker, self._large_blocks, self.has_measured = self._spares[kinds[0]].pop(), kinds[0], False
 
     def await_ready(self) -> None:
         """Waits for the spares too, so that none is still importing while another measures."""
@@ -76,5 +86,6 @@ class Seat:
 
     def close(self) -> None:
         self.dismiss()
-        while self._spares:
-            self._spares.pop().close()
+        for spares in self._spares.values():
+            while spares:
+                spares.pop().close()

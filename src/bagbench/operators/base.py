@@ -28,6 +28,7 @@ class Footprint:
     resident: int  # on the device, for as long as the case lives
     per_call: int  # on the device, allocated and freed by each call
     host: int  # inputs in numpy, and the reference
+    largest_block: int  # the largest tensor that a call allocates
 
 
 class Operator(ABC):

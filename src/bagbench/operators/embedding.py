@@ -6,6 +6,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from bagbench.cases.case import Case
 from bagbench.operators.reference import Expected, PooledLookup
 from bagbench.operators.table import Forward, TableOperator
 
@@ -19,6 +20,7 @@ class Embedding(TableOperator):
         # An exact copy, of the padding row too: padding only stops the gradient.
         return Expected(reference.rows, np.zeros_like(reference.rows), np.ones(1, dtype=np.int64))
 
-    def backward_rows(self) -> int:
-        only_wraps_grad_output = self.case["sparse"] and self.padding is None
-        return 0 if only_wraps_grad_output else super().backward_rows()
+    @classmethod
+    def gradient_rows(cls, case: Case) -> int:
+        only_wraps_grad_output = case["sparse"] and case["padding_idx"] is None
+        return 0 if only_wraps_grad_output else super().gradient_rows(case)

@@ -111,10 +111,15 @@ class TableOperator(Operator):
         has_offsets = "bags" in self.case and not self.case.get("input_2d")
         return self.lookups * per_lookup + has_offsets * self.bags * ITEM_BYTES[self.case["index_dtype"]]
 
+    @classmethod
+    def gradient_rows(cls, case: Case) -> int:
+        """Rows allocated for the table's gradient."""
+        return lookup_count(case) if case["sparse"] else int(case["rows"])
+
     def backward_rows(self) -> int:
         """Rows read or written for the table's gradient."""
         if self.case["sparse"]:
-            return self.bags + self.lookups
+            return self.bags + self.lookups if self.gradient_rows(self.case) else 0
         added = self.bags if self.case.get("mode") == "max" else self.lookups
         return int(self.bags + self.case["rows"] + 2 * added)
 
@@ -132,9 +137,12 @@ class TableOperator(Operator):
         row_bytes = case["dim"] * ITEM_BYTES[case["dtype"]]
         table = case["rows"] * row_bytes
         graph = bags * (row_bytes + 8 * case["dim"] * (case.get("mode") == "max")) + 8 * (lookups + bags)
-        gradient = 0 if case["phase"] == "forward" else 2 * lookups * row_bytes + table * (not case["sparse"])
+        output_rows = 0 if case["phase"] == "backward" else bags
+        gradient_rows = 0 if case["phase"] == "forward" else cls.gradient_rows(case)
+        gradient = (gradient_rows + lookups) * row_bytes if gradient_rows else 0
         return Footprint(
             resident=table + 8 * batches * lookups + graph * (1 + batches * (case["phase"] == "backward")),
             per_call=graph + gradient,
             host=32 * batches * lookups + _REFERENCE_COPIES * 8 * max(lookups, bags) * case["dim"],
+            largest_block=row_bytes * max(output_rows, gradient_rows),
         )

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 def to_tensor(array: NDArray[Any], dtype: str, device: str) -> torch.Tensor:
     """Always a copy, so that the memory has torch's own alignment."""
-    return torch.from_numpy(array).to(getattr(torch, dtype), copy=True).to(device)
+    return torch.empty(array.shape, dtype=getattr(torch, dtype), device=device).copy_(torch.from_numpy(array))
 
 
 def tiled(tile: NDArray[Any], rows: int, dtype: str, device: str) -> torch.Tensor:

@@ -50,7 +50,8 @@ class SweepPlugin:
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if marker := metafunc.definition.get_closest_marker("operator"):
             self.has_benchmarks = True
-            metafunc.parametrize("case", [case.id for case in self.sweep.cases if case.op == marker.args[0]])
+            ids = [case.id for case in self.sweep.cases if case.op == marker.args[0]]
+            metafunc.parametrize("case", ids, ids=ids)  # left to itself, pytest shortens long ids
 
     def _case_of(self, item: pytest.Item) -> Case | None:
         if isinstance(item, pytest.Function) and item.get_closest_marker("operator"):

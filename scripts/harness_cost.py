@@ -1,0 +1,108 @@
+"""Measures what the harness itself costs. Run it on an otherwise idle machine.
+
+python scripts/harness_cost.py [default] [upstream] [overhead] [scaling]
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parents[1]
+PYTEST = [sys.executable, "-m", "pytest", "-q", "--benchmark-only"]
+
+
+def cost(command: list[str]) -> tuple[float, float]:
+    """Seconds, and the peak GB resident in the whole tree of processes."""
+    start, peak = time.monotonic(), 0
+    process = psutil.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    while process.poll() is None:
+        try:
+            peak = max(peak, sum(member.memory_info().rss for member in [process, *process.children(recursive=True)]))
+        except psutil.NoSuchProcess:
+            continue
+        time.sleep(0.1)
+    if process.returncode:
+        sys.exit(f"{' '.join(command)} exited with {process.returncode}")
+    return time.monotonic() - start, peak / 1e9
+
+
+def sweep_cost(sweep: object, scratch: Path) -> tuple[float, float]:
+    return cost([*PYTEST, "benchmarks", f"--sweep={sweep}", f"--out={scratch / 'run.json'}"])
+
+
+def default(scratch: Path) -> None:
+    print("default: {:.0f} s, {:.2f} GB".format(*sweep_cost("default", scratch)))
+
+
+def upstream(scratch: Path) -> None:
+    ours, _ = sweep_cost("upstream", scratch)
+    plain, _ = cost([*PYTEST, "scripts/plain_pytest_benchmark.py", "--sweep=upstream"])
+    print(f"upstream: {ours:.1f} s; plain pytest-benchmark: {plain:.1f} s; {plain / ours:.1f}x")
+
+
+def overhead(scratch: Path) -> None:
+    """A real worker and a bare loop in this process take turns on one core."""
+    import torch
+    import torch.nn.functional as F
+
+    from bagbench.cases.case import Case
+    from bagbench.measure import host
+    from bagbench.measure.process import Worker
+    from bagbench.measure.settings import Side
+
+    case = Case({"op": "embedding", "rows": 1000, "lookups": 64})
+    core = host.ranked_cores()[:1]
+    os.sched_setaffinity(0, core)
+    torch.set_num_threads(1)
+    table, ids = torch.randn(1000, 64, requires_grad=True), torch.randint(1000, (64,))
+
+    def bare(calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            F.embedding(ids, table)
+        return (time.perf_counter() - start) / calls
+
+    ratios, times = [], []
+    for _ in range(6):
+        worker = Worker(sys.executable, host.worker_variables(Side(), "retain"))
+        worker.ask("prepare", 60, case={**case, "batches": 1}, cores=core, check=True)
+        turns = []
+        for _ in range(200):
+            reported = worker.ask("block", 60, calls=200, rewarm=50, slowdown=0)["seconds"]
+            bare(50)
+            turns.append(reported / bare(200))
+            times.append(reported)
+        ratios.append(statistics.median(turns))
+        worker.close()
+    print(
+        f"overhead: a {statistics.median(times) * 1e6:.1f} µs call reads {statistics.median(ratios):.3f} of a bare "
+        f"loop's time (six workers: {min(ratios):.3f} to {max(ratios):.3f})"
+    )
+
+
+def scaling(scratch: Path) -> None:
+    costs = []
+    for count in (154, 1540):
+        sweep = scratch / "many.toml"
+        rows = list(range(100, 100 + count // 2))
+        sweep.write_text(
+            f'[[sweep]]\nop="embedding_bag"\nrows={rows}\nbags=4\nbag_size=4\nphase=["forward","backward"]'
+        )
+        costs.append(sweep_cost(sweep, scratch))
+        print("{} cases: {:.0f} s, {:.2f} GB".format(count, *costs[-1]))
+    print(
+        f"ten times the cases: {costs[1][0] / costs[0][0]:.1f}x the time, {costs[1][1] / costs[0][1]:.2f}x the memory"
+    )
+
+
+if __name__ == "__main__":
+    checks = {check.__name__: check for check in (default, upstream, scaling, overhead)}  # overhead pins this process
+    with tempfile.TemporaryDirectory() as folder:
+        for name in sys.argv[1:] or checks:
+            checks[name](Path(folder))
