@@ -42,8 +42,10 @@ def default(scratch: Path) -> None:
 
 def upstream(scratch: Path) -> None:
     ours, _ = sweep_cost("upstream", scratch)
-    plain, _ = cost([*PYTEST, "scripts/plain_pytest_benchmark.py", "--sweep=upstream"])
-    print(f"upstream: {ours:.1f} s; plain pytest-benchmark: {plain:.1f} s; {plain / ours:.1f}x")
+    print(f"upstream: {ours:.1f} s")
+    for label, prefix in (("checked first, like ours", []), ("unchecked and cold", ["env", "COLD_START=1"])):
+        plain, _ = cost([*prefix, *PYTEST, "scripts/plain_pytest_benchmark.py", "--sweep=upstream"])
+        print(f"  plain pytest-benchmark, {label}: {plain:.1f} s, {plain / ours:.1f}x ours")
 
 
 def overhead(scratch: Path) -> None:

@@ -1,5 +1,7 @@
 """A sweep's calls under pytest-benchmark's own timing and defaults, as the baseline for the other scripts."""
 
+import os
+
 import pytest
 import torch
 
@@ -16,4 +18,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def test_plain(benchmark, parameters: dict[str, object]) -> None:
     case = Case(parameters)
     torch.set_num_threads(case["threads"])
-    benchmark(OPERATORS[case.op](case).calls[0])
+    operator = OPERATORS[case.op](case)
+    # pytest-benchmark sizes its run from the first call that it sees, so a cold one ends the run early.
+    if not os.environ.get("COLD_START"):
+        operator.check()
+    benchmark(operator.calls[0])

@@ -3,7 +3,7 @@
 import codecs
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -54,6 +54,11 @@ def ensure_writable(path: Path) -> None:
             scratch.unlink()
     except OSError as error:
         raise _unwritable(path, error) from None
+
+
+def refuse_overwriting(path: Path, inputs: Iterable[Path | None]) -> None:
+    if any(source and source.resolve() == path.resolve() for source in inputs):
+        raise InputError(f"{path}: is also an input, and would be lost. Choose another path.")
 
 
 @contextmanager

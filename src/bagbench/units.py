@@ -25,3 +25,12 @@ def format_rate(per_second: float) -> str:
 def plural(count: int, noun: str) -> str:
     ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
     return f"{count:,} {noun}{ending}"
+
+
+def format_share(share: float) -> str:
+    return f"{100 * share:.4g}%"
+
+
+def format_change(ratio: float) -> str:
+    """+12.3% for modest changes, and 2.4x for large ones."""
+    return f"{ratio - 1:+.1%}" if ratio < 2 else f"{ratio:,.1f}x" if ratio < 1e4 else ">9,999x"

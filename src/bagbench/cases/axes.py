@@ -10,6 +10,7 @@ from bagbench.cases.values import Reader, Value, boolean, one_of, or_word, whole
 
 ITEM_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "float64": 8, "int64": 8, "int32": 4}
 PHASES = ("forward", "backward", "step")
+SIZE_AXES = ("rows", "dim", "lookups", "bags", "bag_size")
 
 
 @dataclass(frozen=True)

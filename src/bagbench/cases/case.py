@@ -23,18 +23,20 @@ def _shows_in_id(name: str, value: object) -> bool:
 class Case(Mapping[str, Any]):
     """A frozen mapping of every axis, `op` included. Axes that are not given take their defaults.
 
-    Unknown operators and axes are kept, so that a run stored by a later release still opens.
+    Unknown operators and axes are kept, so that a run stored by a later release still opens. A case from another
+    tool's file has a `name`, which is its id.
     """
 
     def __init__(self, parameters: Mapping[str, Any]) -> None:
         self.op: str = parameters["op"]
-        defaults = {name: AXES[name].default for name in OPERATOR_AXES.get(self.op, ())}
+        known_axes = () if "name" in parameters else OPERATOR_AXES.get(self.op, ())
+        defaults = {name: AXES[name].default for name in known_axes}
         self._parameters = {"op": self.op, **defaults, **parameters}
         shown = [name for name, value in self._parameters.items() if name != "op" and _shows_in_id(name, value)]
         # The device comes last, so that a whole id given to -k is no prefix of its variants.
         shown.sort(key=lambda name: (name == "device", _POSITION.get(name, len(AXES)), name))
         self.labels = {name: axis_label(name, self._parameters[name]) for name in shown}
-        self.id = "-".join([self.op, *self.labels.values()])
+        self.id: str = parameters.get("name") or "-".join([self.op, *self.labels.values()])
 
     @property
     def on_cuda(self) -> bool:

@@ -5,8 +5,11 @@ from typing import Any
 
 import click
 
+from bagbench.cli.ab import ab_command
+from bagbench.cli.compare import compare_command
 from bagbench.cli.list import list_command
 from bagbench.cli.run import run_command
+from bagbench.cli.selfcheck import selfcheck_command
 from bagbench.errors import InputError
 
 INTERRUPTED = 130
@@ -33,5 +36,5 @@ def main() -> None:
     """
 
 
-for command in (run_command, list_command):
+for command in (run_command, list_command, compare_command, ab_command, selfcheck_command):
     main.add_command(command)

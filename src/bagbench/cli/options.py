@@ -13,7 +13,7 @@ from bagbench.cases.selection import select
 from bagbench.cases.sweep import load_sweep
 from bagbench.measure.settings import ALLOCATORS, HELP, Settings
 
-Command = Callable[..., None]
+Command = Callable[..., Any]
 
 PATH = click.Path(path_type=Path)
 
@@ -36,7 +36,7 @@ class Seconds(click.ParamType):  # type: ignore[type-arg]  # generic only in rec
         return seconds
 
 
-def _with(command: Command, options: list[Callable[[Command], Command]]) -> Command:
+def with_options(command: Command, options: list[Callable[[Command], Command]]) -> Command:
     for option in reversed(options):
         command = option(command)
     return command
@@ -49,7 +49,7 @@ def sweep_options(command: Command) -> Command:
     def wrapper(sweep: str, keyword: str, device: tuple[str, ...], flush_l2: bool, **others: Any) -> None:
         command(sweep=select(load_sweep(sweep), keyword, device, flush_l2), **others)
 
-    return _with(
+    return with_options(
         wrapper,
         [
             click.option("--sweep", default="default", show_default=True, metavar="S", help=HELP["sweep"]),
@@ -64,11 +64,11 @@ def settings_options(command: Command) -> Command:
     """Passes `settings`. It also takes in options of the command's own that are named after a setting."""
 
     @functools.wraps(command)
-    def wrapper(**given: Any) -> None:
+    def wrapper(**given: Any) -> Any:
         chosen = {field.name: given.pop(field.name) for field in fields(Settings) if field.name in given}
-        command(settings=Settings(**chosen), **given)
+        return command(settings=Settings(**chosen), **given)
 
-    return _with(
+    return with_options(
         wrapper,
         [
             click.option(

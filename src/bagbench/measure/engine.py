@@ -5,6 +5,7 @@ import random
 import statistics
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -96,16 +97,23 @@ class Engine:
     def live_cases(self) -> list[Case]:
         return [case for case in self.sweep.cases if self._seats_for(case)]
 
-    def run_pass(self, cases: Sequence[Case], effort: float = 1.0) -> Iterator[Case]:
-        """Visit each case once, yielding it afterwards. `effort` multiplies the number of turns."""
+    def run_pass(self, cases: Sequence[Case], effort: float = 1.0, deadline: float | None = None) -> Iterator[Case]:
+        """Visit each case once, yielding it afterwards.
+
+        `effort` multiplies the number of turns. A visit that would end after `deadline` is left out.
+        """
         try:
             # One kind of worker, then the other. CUDA cases go last, so that the GPU stays warm from one to the next
             # and for the reading of its clocks.
             shuffled = self._random.sample(cases, len(cases))
             for case in sorted(shuffled, key=lambda case: (case.id not in self._large_blocks, case.on_cuda)):
+                if deadline is not None and time.monotonic() + self.visit_seconds[case.id] > deadline:
+                    continue
                 self._staff(case.id in self._large_blocks)
                 start = time.monotonic()
-                self._visit(case, self.passes, effort)
+                with self.holding(case) as seats:
+                    if seats:
+                        self._take_turns(case, effort)
                 self.visit_seconds[case.id] = time.monotonic() - start
                 yield case
             for seat in self.seats:
@@ -115,7 +123,7 @@ class Engine:
             for seat in self.seats:
                 seat.dismiss()
 
-    def _ask(self, seat: Seat, case: Case, request: str, /, **arguments: Any) -> dict[str, Any] | None:
+    def ask(self, seat: Seat, case: Case, request: str, /, **arguments: Any) -> dict[str, Any] | None:
         """The reply, or None if the case has ended on this side."""
         assert seat.worker
         try:
@@ -133,7 +141,7 @@ class Engine:
         self._staff(large_blocks=False)
         allocator = self.settings.allocator
         for seat in self._seats_for(case):
-            if footprint := self._ask(seat, case, "footprint", case=dict(case)):
+            if footprint := self.ask(seat, case, "footprint", case=dict(case)):
                 if reason := capacity.why_too_large(case, footprint, free_memory, len(self.seats), allocator):
                     for other in self._seats_for(case):
                         other.outcomes[case.id].give_up("skipped", reason)
@@ -146,23 +154,26 @@ class Engine:
     def _prepare(self, seat: Seat, case: Case) -> None:
         outcome, seat.has_measured = seat.outcomes[case.id], True
         cores = self._cores[: case["threads"] + case.on_cuda] if self.settings.pin else []  # autograd's CUDA thread
-        built = self._ask(seat, case, "prepare", case=dict(case), cores=cores, check=outcome.digest is None)
+        built = self.ask(seat, case, "prepare", case=dict(case), cores=cores, check=outcome.digest is None)
         if built and outcome.digest not in (None, built["digest"]):
             outcome.give_up("failed", "its inputs differed from one process to the next")
         elif built:
             outcome.digest, outcome.lookups, outcome.bytes = built["digest"], built["lookups"], built["bytes"]
 
-    def _visit(self, case: Case, process: int, effort: float) -> None:
+    @contextmanager
+    def holding(self, case: Case) -> Iterator[list[Seat]]:
+        """The sides on which the case is now built, checked and warm."""
+        self._staff(case.id in self._large_blocks)
         holders = self._seats_for(case)
         for seat in holders:
             self._prepare(seat, case)
-        estimates = [reply["seconds"] for seat in self._seats_for(case) if (reply := self._ask(seat, case, "warm_up"))]
+        estimates = [reply["seconds"] for seat in self._seats_for(case) if (reply := self.ask(seat, case, "warm_up"))]
         if estimates:
             self._call_seconds.setdefault(case.id, max(estimates))
-            self._take_turns(case, process, effort)
+        yield self._seats_for(case)
         for seat in holders:
             if seat.worker and seat.worker.alive:
-                self._ask(seat, case, "release")
+                self.ask(seat, case, "release")
 
     def _turn_orders(self, turns: int) -> Iterator[list[Seat]]:
         """Each side goes first equally often, but in no fixed rhythm that a rhythm of the machine could match."""
@@ -170,7 +181,7 @@ class Engine:
         for first in self._random.sample(range(turns), turns):
             yield seats[first % len(seats) :] + seats[: first % len(seats)]
 
-    def _take_turns(self, case: Case, process: int, effort: float) -> None:
+    def _take_turns(self, case: Case, effort: float) -> None:
         settings, call_seconds = self.settings, self._call_seconds[case.id]
         calls = max(1, round(settings.min_time / call_seconds))
         if case.on_cuda:
@@ -178,16 +189,16 @@ class Engine:
         rewarm = math.ceil(calls / 4) if call_seconds < _REWARM_BELOW_SECONDS else 0
         rounds = max(settings.min_rounds, settings.max_time / max(calls * call_seconds, settings.min_time))
         replies: dict[Seat, list[dict[str, Any]]] = {seat: [] for seat in self._seats_for(case)}
-        for order in self._turn_orders(math.ceil(effort * rounds / settings.processes)):
+        for order in self._turn_orders(math.ceil(round(effort * rounds / settings.processes, 6))):
             for seat in (seat for seat in order if seat in replies):
                 slowdown = seat.side.slowdowns.get(case.id, 0.0)
-                if reply := self._ask(seat, case, "block", calls=calls, rewarm=rewarm, slowdown=slowdown):
+                if reply := self.ask(seat, case, "block", calls=calls, rewarm=rewarm, slowdown=slowdown):
                     replies[seat].append(reply)
                 else:
                     del replies[seat]
         for seat, blocks in replies.items():
             outcome = seat.outcomes[case.id]
-            outcome.visits.append(_to_visit(process, blocks))
+            outcome.visits.append(_to_visit(self.passes, blocks))
             outcome.status, outcome.reason, outcome.calls_per_sample = "measured", "", calls // (1 + case.on_cuda)
 
 

@@ -5,7 +5,7 @@ import platform
 import re
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -83,6 +83,17 @@ def worker_variables(side: Side, allocator: str, large_blocks: bool = False) -> 
 
 def recorded_variables(side: Side) -> Mapping[str, str]:
     return {**{name: value for name, value in os.environ.items() if _AFFECTS_SPEED.fullmatch(name)}, **side.variables}
+
+
+def noisy_settings(cpus: Path = Path("/sys/devices/system/cpu")) -> Iterator[str]:
+    """Settings of this machine that are known to add noise, each with its cure."""
+    governors = set(map(_read, cpus.glob("cpu*/cpufreq/scaling_governor"))) - {"performance", ""}
+    if governors:
+        yield f"The CPU governor is {min(governors)}. Fix the frequency: cpupower frequency-set -g performance."
+    if _read(cpus / "intel_pstate/no_turbo") == "0" or _read(cpus / "cpufreq/boost") == "1":
+        yield "Turbo boost is on, so speed follows temperature. Turn it off in intel_pstate/no_turbo or cpufreq/boost."
+    if (busy := sum(psutil.cpu_percent(interval=0.2, percpu=True)) / 100) > 0.5:
+        yield f"Other programs keep {busy:.1f} cores busy. Stop them, or give bagbench its own cores with taskset."
 
 
 def describe_machine() -> dict[str, object]:

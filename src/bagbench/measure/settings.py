@@ -11,7 +11,7 @@ ALLOCATORS = ("retain", "system")
 @dataclass(frozen=True)
 class Settings:
     processes: int = 6  # fresh workers that sample each case
-    max_time: float = 0.12  # seconds of timed calls for each case, over all processes
+    max_time: float = 0.048  # seconds of timed calls for each case, over all processes
     min_rounds: int = 18  # samples of each case, over all processes; it outranks max_time
     min_time: float = 0.001  # seconds in one sample
     timeout: float = 60.0  # seconds without an answer before a kernel counts as hung; more is allowed for large cases

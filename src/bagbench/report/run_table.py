@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.table import Table
 
-from bagbench.cases.axes import PHASES
+from bagbench.cases.axes import PHASES, SIZE_AXES
 from bagbench.measure.samples import Outcome, Status
 from bagbench.report.console import render, table
 from bagbench.results.run import Run
 from bagbench.units import format_bytes, format_rate, format_seconds, plural
 
-_SIZES = ("rows", "dim", "lookups", "bags", "bag_size")
 _LISTED_CASES = 5
 
 
@@ -31,7 +30,7 @@ def _figures(outcome: Outcome) -> dict[str, str]:
 
 
 def _group_table(title: str, outcomes: list[Outcome]) -> Table:
-    sizes = [axis for axis in _SIZES if axis in outcomes[0].case]
+    sizes = [axis for axis in SIZE_AXES if axis in outcomes[0].case]
     grid = table(title, ["phase", *sizes, "options"], _figures(outcomes[0]))
     for column in grid.columns[1 : 1 + len(sizes)]:
         column.justify, column.no_wrap = "right", True

@@ -8,7 +8,7 @@ from typing import Any, get_args
 from bagbench.cases.case import Case
 from bagbench.errors import InputError
 from bagbench.measure.samples import Outcome, Status, Visit
-from bagbench.results.run import Run
+from bagbench.results.run import NotARun, Run
 from bagbench.results.writer import FORMAT
 
 
@@ -78,11 +78,35 @@ def _own_run(path: Path, document: dict[str, Any]) -> Run:
     )
 
 
+def _plain_outcome(path: Path, entry: dict[str, Any]) -> Outcome:
+    name = str(entry.get("fullname") or entry["name"])
+    case = Case({"op": str(entry["name"]).partition("[")[0], "name": name})
+    return Outcome(case, "measured", "", visits=[Visit(0, checked_times(path, name, [entry["stats"]["median"]]))])
+
+
+def _plain_run(path: Path, document: dict[str, Any]) -> Run:
+    if not document["benchmarks"]:
+        raise InputError(f"{path}: holds no benchmark. Repeat the run.")
+    machine = document.get("machine_info") or {}
+    cpu = machine.get("cpu") or {}
+    return Run(
+        outcomes=by_id(path, (_plain_outcome(path, entry) for entry in document["benchmarks"])),
+        environment={
+            "cpu": cpu.get("brand_raw") or cpu.get("brand") or machine.get("processor"),
+            "cores": cpu.get("count"),
+            "python": machine.get("python_version"),
+        },
+        id=path.stem,
+        started=str(document.get("datetime", "")),
+        machine_info=machine,
+    )
+
+
 def to_run(path: Path, document: object) -> Run:
-    if not isinstance(document, dict) or "bagbench" not in document:
-        raise InputError(f"{path}: is JSON, but not a stored run. Give a file that `bagbench run` wrote.")
+    if not isinstance(document, dict) or not {"bagbench", "benchmarks"} & document.keys():
+        raise NotARun(f"{path}: is JSON, but not a stored run. Give a file from bagbench or pytest-benchmark.")
     try:
-        return _own_run(path, document)
+        return _own_run(path, document) if "bagbench" in document else _plain_run(path, document)
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError) as error:

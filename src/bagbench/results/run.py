@@ -6,7 +6,12 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
+from bagbench.errors import InputError
 from bagbench.measure.samples import Outcome, Status
+
+
+class NotARun(InputError):
+    """A sound file of some other kind."""
 
 
 def now() -> str:

@@ -23,7 +23,7 @@ from bagbench.operators.check import WrongResult
 
 Reply = dict[str, Any]
 
-_WARM_UP_SECONDS = {"cpu": 0.003, "cuda": 0.025}  # a GPU needs longer to raise its clocks
+_WARM_UP_SECONDS = {"cpu": 0.002, "cuda": 0.025}  # a GPU needs longer to raise its clocks
 
 
 def _pin(cores: list[int]) -> None:
@@ -104,6 +104,13 @@ class Bench:
         if rewarm:
             self.clock.wall(timed_later[:rewarm])
         return {**self.clock.sample(timed_later[rewarm:], slowdown), "yardsticks": yardsticks}
+
+    def kernel_time(self, calls: int) -> Reply:
+        """The profiler's view of a call's time on the GPU, to check the clock against."""
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            self.clock.wall(self._next_calls(calls))
+        kernels = [event for event in profile.events() if event.device_type.name == "CUDA"]
+        return {"seconds": sum(event.time_range.elapsed_us() for event in kernels) / 1e6 / calls}
 
     def release(self) -> Reply:
         for name in ("operator", "clock", "rotation"):

@@ -1,0 +1,1 @@
+"""Statistics and verdicts. No torch, no I/O."""

@@ -1,0 +1,100 @@
+"""Reasons to doubt a comparison."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bagbench.analysis.thresholds import Thresholds
+from bagbench.results.run import Run
+from bagbench.units import format_share, plural
+
+INPUTS_DIFFER = "its inputs differ between the runs, so it was not compared"
+
+_FEWEST_TO_MOVE_TOGETHER, _SHARE_THAT_MOVES_TOGETHER = 8, 0.85
+
+
+def hardware(run: Run) -> str | None:
+    environment = run.environment
+    if not environment.get("cpu"):
+        return None
+    cores = [plural(environment["cores"], "core")] if environment.get("cores") else []
+    return ", ".join([environment["cpu"], *cores, *dict.fromkeys(gpu["name"] for gpu in environment.get("gpus", []))])
+
+
+def _threads(run: Run) -> list[int] | None:
+    return sorted({outcome.case["threads"] for outcome in run.outcomes.values() if "threads" in outcome.case}) or None
+
+
+_CONDITIONS: dict[str, Callable[[Run], Any]] = {
+    "hardware differs": hardware,
+    "GPU driver differs": lambda run: run.environment.get("driver"),
+    "numbers of threads differ": _threads,
+    "allocator policy differs": lambda run: run.settings.get("allocator"),
+    "pinning to cores differs": lambda run: run.settings.get("pin"),
+    "version of the measuring method differs": lambda run: run.method,
+    "length of a sample differs": lambda run: run.settings.get("min_time"),
+    "Python version differs": lambda run: run.environment.get("python"),
+}
+
+
+def differences(base: Run, new: Run) -> Iterator[str]:
+    for what, read in _CONDITIONS.items():
+        before, after = read(base), read(new)
+        if before != after and None not in (before, after):
+            yield f"The {what}: {before} in the base run, {after} in the new one."
+    before, after = (run.environment.get("variables", {}) for run in (base, new))
+    for name in sorted(before.keys() | after.keys()):
+        values = before.get(name, "unset"), after.get(name, "unset")
+        if values[0] != values[1]:
+            yield f"{name} differs: {values[0]} in the base run, {values[1]} in the new one."
+
+
+def shared_yardsticks(base: Run, new: Run) -> list[str]:
+    """A yardstick compares two moments of one machine, and only while its own code is the same."""
+    if hardware(base) != hardware(new) or base.method != new.method:
+        return []
+    made_of = {"calls": "python_build", "gathers": "numpy"}
+    return [name for name, key in made_of.items() if base.environment.get(key) == new.environment.get(key)]
+
+
+def about_runs(base: Run, new: Run, paired: bool, thresholds: Thresholds) -> Iterator[str]:
+    if base.path and new.path and base.path == new.path:
+        yield f"Both sides are the same file, {base.path}."
+    for name, run in (("base", base), ("new", new)):
+        if run.partial:
+            yield f"The {name} run is partial: it was stopped before its end."
+    yield from differences(base, new)
+    if base.method is None or new.method is None:
+        wider = format_share(thresholds.foreign)
+        yield (
+            "Other tools' files carry no between-process noise estimate, so there are no intervals, and a wider "
+            f"threshold of {wider} applies (--foreign-threshold). On a shared machine noise can exceed even that."
+        )
+    elif not paired and (base.pairing or new.pairing):
+        yield "The method differs: a side of an `ab` is compared without its partner, with which it shared the caches."
+
+
+def _moved_together(compared: pd.DataFrame) -> bool:
+    """Each phase on its own: a change of harness can move forward one way and backward the other."""
+    direction = np.sign(np.log(compared["ratio"])) * (
+        np.abs(np.log(compared["ratio"])) > np.log1p(compared["threshold"])
+    )
+    phases = compared["phase"].astype(str) if "phase" in compared else np.zeros(len(compared))
+    along = sum(
+        max((group > 0).sum(), (group < 0).sum()) for _, group in pd.Series(direction).groupby(phases, dropna=False)
+    )
+    return len(compared) >= _FEWEST_TO_MOVE_TOGETHER and bool(along >= _SHARE_THAT_MOVES_TOGETHER * len(compared))
+
+
+def about_verdicts(frame: pd.DataFrame, thresholds: Thresholds) -> Iterator[str]:
+    if different := int((frame["note"] == INPUTS_DIFFER).sum()):
+        yield f"The inputs of {plural(different, 'case')} differ between the runs, so they were not compared."
+    for expression in thresholds.unused(frame["id"]):
+        yield f"The threshold for '{expression}' matches no case."
+    compared = frame[frame["ratio"].notna()]
+    if compared.empty:
+        yield "The runs have no measured case in common. Give two runs of one sweep, made by one tool."
+    elif _moved_together(compared):
+        yield "Nearly every case moved together, which points at the machine or the harness, not at one operator."

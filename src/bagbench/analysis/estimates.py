@@ -1,0 +1,99 @@
+"""How much slower one case became, and how well that is known. All in natural logarithms of time.
+
+The unit of evidence is a process, or a pair of processes. Samples within one process are not independent.
+"""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from bagbench.measure.samples import Visit
+
+# How a case's time follows the yardsticks, before its own samples are seen: the mean and spread of that slope over
+# the cases of scripts/forty.toml.
+_USUAL_SLOPE, _SLOPE_SPREAD = 0.65, 0.25
+# What differs between two stored runs as a whole, and so does not average out over their processes.
+_LEAST_DRIFT = 0.01
+_DRIFT_PER_NOISE = 0.3
+_DRIFT_WITHOUT_YARDSTICKS = 0.05
+
+
+class Estimate(NamedTuple):
+    change: float
+    error: float = math.nan  # its standard error from the processes' scatter; NaN if there is too little to tell
+    freedom: float = math.nan  # the degrees of freedom of `error`
+    drift: float = 0.0  # a further standard deviation, taken as known
+    units: int = 1  # processes on the side with fewer, or pairs
+
+
+def _middle_mean(values: list[float]) -> float:
+    """The mean of the middle half: as deaf to outliers as it needs to be, and steadier than the median."""
+    cut = (len(values) + 1) // 4
+    return statistics.fmean(sorted(values)[cut : len(values) - cut])
+
+
+def weighted_estimate(changes: Sequence[float], weights: Sequence[float]) -> Estimate:
+    """A weighted mean, with an error that holds even if the weights misjudge the variances."""
+    total = sum(weights)
+    shares = [weight / total for weight in weights]
+    mean = sum(share * change for share, change in zip(shares, changes, strict=True))
+    if len(changes) < 2:
+        return Estimate(mean)
+    variance = sum((share * (change - mean)) ** 2 / (1 - share) for share, change in zip(shares, changes, strict=True))
+    return Estimate(mean, math.sqrt(variance), 1 / sum(share**2 for share in shares) - 1, units=len(changes))
+
+
+def paired_estimate(base: Sequence[Visit], new: Sequence[Visit]) -> Estimate | None:
+    """Each turn gives a ratio, in which the machine's speed at that moment cancels."""
+    partners = {visit.process: visit.samples for visit in new}
+    pairs = [(visit.samples, partners[visit.process]) for visit in base if visit.process in partners]
+    if not pairs or any(len(before) != len(after) for before, after in pairs):
+        return None
+    changes = [_middle_mean([math.log(b / a) for a, b in zip(before, after, strict=True)]) for before, after in pairs]
+    # More turns shrink only one part of a pair's noise, hence the root.
+    return weighted_estimate(changes, [math.sqrt(len(before)) for before, _ in pairs])
+
+
+def machine_level(visit: Visit, yardsticks: Sequence[str]) -> float:
+    return sum(math.log(visit.yardsticks[name]) for name in yardsticks) / len(yardsticks) if yardsticks else 0.0
+
+
+def _centred(values: list[float]) -> tuple[float, list[float]]:
+    mean = sum(values) / len(values)
+    return mean, [value - mean for value in values]
+
+
+def stored_estimate(base: Sequence[Visit], new: Sequence[Visit], yardsticks: Sequence[str], on_gpu: bool) -> Estimate:
+    """An analysis of covariance: the difference between the runs, at equal speed of the machine.
+
+    `yardsticks` names those that mean the same in both runs. They say nothing about a GPU.
+    """
+    yardsticks = () if on_gpu else yardsticks
+    (base_time, base_y), (new_time, new_y) = (
+        _centred([math.log(statistics.median(visit.samples)) for visit in side]) for side in (base, new)
+    )
+    (base_level, base_x), (new_level, new_x) = (
+        _centred([machine_level(visit, yardsticks) for visit in side]) for side in (base, new)
+    )
+    points = list(zip(base_x + new_x, base_y + new_y, strict=True))
+    shift, units = new_level - base_level, min(len(base), len(new))
+    if units < 2:
+        return Estimate(new_time - base_time - _USUAL_SLOPE * shift)
+
+    def scatter(slope: float, freedom: float) -> float:
+        return sum((y - slope * x) ** 2 for x, y in points) / freedom
+
+    # The slope is fitted within runs, so a real change cannot be taken for the machine. Where the machine held
+    # steady there is little to fit, and the slope stays near the usual one, with its full uncertainty.
+    xx, xy = sum(x * x for x, _ in points), sum(x * y for x, y in points)
+    freedom = len(points) - 2 - bool(yardsticks)
+    noise = max(scatter(xy / xx if xx else 0.0, freedom), 1e-12)
+    precision = xx / noise + _SLOPE_SPREAD**-2
+    slope = (xy / noise + _USUAL_SLOPE * _SLOPE_SPREAD**-2) / precision
+    variance = noise * (1 / len(base) + 1 / len(new))
+    if yardsticks or on_gpu:
+        drift = _LEAST_DRIFT**2 + _DRIFT_PER_NOISE**2 * noise + shift**2 / precision
+    else:
+        drift = _DRIFT_WITHOUT_YARDSTICKS**2 + noise
+    return Estimate(new_time - base_time - slope * shift, math.sqrt(variance), freedom, math.sqrt(drift), units)

@@ -1,0 +1,57 @@
+"""The smallest change that matters, for all cases or for groups of them."""
+
+import math
+import numbers
+from collections.abc import Iterable, Mapping
+
+from bagbench.cases.selection import keyword_matcher
+from bagbench.errors import InputError
+
+DEFAULT_THRESHOLD = 0.05
+FOREIGN_THRESHOLD = 0.5
+
+ThresholdSpec = float | str | Mapping[str, float | str]
+
+
+def read_share(raw: float | str) -> float:
+    """5% or 0.05. A bare 5 could mean either 5% or 500%, and is refused."""
+    text = str(raw).strip()
+    is_percent = text.endswith("%")
+    try:
+        value = float(text.removesuffix("%").replace(",", ".")) / (100 if is_percent else 1)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < (math.inf if is_percent else 1):
+        raise InputError(
+            f"'{raw}' is not a threshold. Give a percentage above zero, such as 5%, or a share, such as 0.05."
+        )
+    return value
+
+
+def parse_options(options: Iterable[str]) -> dict[str, str]:
+    """`5%` and `EXPR=10%` from the command line, as a mapping for Thresholds."""
+    return {expression.strip(): share for expression, _, share in (option.rpartition("=") for option in options)}
+
+
+class Thresholds:
+    """One share, or a mapping from -k expressions to shares. The last match wins, and "" stands for the rest."""
+
+    def __init__(self, spec: ThresholdSpec = DEFAULT_THRESHOLD, foreign: float | str = FOREIGN_THRESHOLD) -> None:
+        if isinstance(spec, numbers.Real | str):
+            spec = {"": str(spec)}
+        if not isinstance(spec, Mapping):
+            raise InputError(
+                f"{spec!r} is not a threshold. Give a share such as 0.05, or a mapping of -k expressions to shares."
+            )
+        self.general = read_share(spec.get("", DEFAULT_THRESHOLD))
+        self.groups = {expression: read_share(share) for expression, share in spec.items() if expression}
+        self.foreign = max(read_share(foreign), self.general)
+        self._matchers = {expression: keyword_matcher(expression) for expression in self.groups}
+
+    def of(self, case_id: str) -> float:
+        matching = (share for expression, share in reversed(self.groups.items()) if self._matchers[expression](case_id))
+        return next(matching, self.general)
+
+    def unused(self, case_ids: Iterable[str]) -> list[str]:
+        ids = list(case_ids)
+        return [expression for expression, matches in self._matchers.items() if not any(map(matches, ids))]

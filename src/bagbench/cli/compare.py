@@ -1,0 +1,34 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from bagbench.analysis.thresholds import FOREIGN_THRESHOLD, Thresholds
+from bagbench.cli.options import PATH
+from bagbench.cli.verdicts import reports_verdicts
+from bagbench.units import format_share
+
+if TYPE_CHECKING:
+    from bagbench.analysis.comparison import Comparison
+
+
+@click.command("compare")
+@click.argument("base", type=PATH)
+@click.argument("new", type=PATH)
+@click.option(
+    "--foreign-threshold",
+    default=format_share(FOREIGN_THRESHOLD),
+    show_default=True,
+    metavar="N%",
+    help="The least threshold for other tools' files, which carry no noise estimate.",
+)
+@reports_verdicts
+def compare_command(base: Path, new: Path, thresholds: Thresholds) -> "Comparison":
+    """Give verdicts from two stored runs.
+
+    BASE and NEW are bagbench runs, pytest-benchmark JSON, operator_benchmark CSV, or folders, which stand for their
+    newest run.
+    """
+    from bagbench.jobs.compare import compare_files
+
+    return compare_files(base, new, thresholds)

@@ -1,0 +1,79 @@
+"""A report as headings, sentences and tables, so that the terminal and Markdown say the same thing."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from bagbench.report.console import render, table
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    labels: Sequence[str]  # the headers of the text columns
+    figures: Sequence[str]  # and of those that follow them
+    rows: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Listing:
+    title: str
+    items: Sequence[str]
+
+
+Part = Heading | Grid | Listing | str
+
+
+def _printable(text: str) -> str:
+    """Names come from users' files, and must not steer the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)
+
+
+def _terminal_parts(parts: Iterable[Part]) -> Iterator[RenderableType]:
+    for part in parts:
+        if isinstance(part, Heading):
+            yield Text(_printable(part.text), style="bold")
+        elif isinstance(part, Grid):
+            grid = table(part.title, part.labels, part.figures)
+            for row in part.rows:
+                grid.add_row(*map(_printable, row))
+            yield from ("", grid)
+        elif isinstance(part, Listing):
+            yield from ("", Text(_printable(part.title), style="bold"))
+            yield from (f"  {_printable(item)}" for item in part.items)
+        else:
+            yield _printable(part)
+
+
+def to_terminal(parts: Iterable[Part]) -> str:
+    return render(_terminal_parts(parts))
+
+
+def _plain(text: str) -> str:
+    """Markdown that shows the text as it is. A zero-width space keeps @ from mentioning anyone."""
+    escaped = re.sub(r"[\\`*\[\]|~#!$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(_printable(text).split()))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "@&#8203;")
+
+
+def _markdown_block(part: Part) -> str:
+    if isinstance(part, Heading):
+        return f"## {_plain(part.text)}"
+    if isinstance(part, Listing):
+        return "\n".join([f"**{_plain(part.title)}**", "", *(f"- {_plain(item)}" for item in part.items)])
+    if isinstance(part, Grid):
+        rule = ["---"] * len(part.labels) + ["--:"] * len(part.figures)
+        lines = [list(map(_plain, [*part.labels, *part.figures])), rule, *(list(map(_plain, row)) for row in part.rows)]
+        return "\n".join([f"**{_plain(part.title)}**", "", *(f"| {' | '.join(line)} |" for line in lines)])
+    return _plain(part)
+
+
+def to_markdown(parts: Iterable[Part]) -> str:
+    return "\n\n".join(_markdown_block(part) for part in parts if part) + "\n"

@@ -1,0 +1,121 @@
+"""The report of a comparison. The conclusion comes first."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bagbench.analysis.comparison import VERDICTS, Comparison
+from bagbench.analysis.patterns import common_traits
+from bagbench.cases.axes import PHASES
+from bagbench.report.outline import Grid, Heading, Listing, Part
+from bagbench.results.run import Run
+from bagbench.units import format_change, format_seconds, format_share, plural
+
+ROWS_SHOWN = 20
+_LONGEST_NOTE = 300
+
+
+def conclusion(comparison: Comparison) -> str:
+    counts = comparison.frame["verdict"].value_counts()
+    tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in VERDICTS if verdict in counts)
+    if comparison.exit_status == 2:
+        return f"Nothing could be compared: {tally}"
+    if comparison.exit_status == 1:
+        return f"{'Regression' if 'slower' in counts else 'Failure'}: {tally}"
+    return f"{'No regression shown' if 'inconclusive' in counts else 'No regression'}: {tally}"
+
+
+def describe_side(run: Run) -> str:
+    torch = run.environment.get("torch")
+    return ", ".join(str(part) for part in (torch and f"torch {torch}", run.path) if part)
+
+
+def describe_method(comparison: Comparison) -> str:
+    thresholds = comparison.thresholds
+    groups = "".join(f", {format_share(share)} for '{expression}'" for expression, share in thresholds.groups.items())
+    limit = f"Threshold {format_share(thresholds.general)}{groups}."
+    if comparison.foreign:
+        return f"Medians from another tool, without intervals. Threshold {format_share(thresholds.foreign)}."
+    if any(comparison.case(case_id).on_cuda for case_id in comparison.compared["id"]):
+        limit += " CUDA cases are judged on device time."
+    if comparison.paired:
+        return f"Paired: each change comes from alternating turns, so it can differ from the medians' ratio. {limit}"
+    if comparison.yardsticks:
+        return f"Unpaired: changes are corrected for the machine's speed in each run; times are as measured. {limit}"
+    return f"Unpaired, with no yardstick in common, so the intervals allow for much drift. {limit}"
+
+
+def _geometric_means(compared: pd.DataFrame, most: int | None) -> Grid:
+    phases = compared["phase"].fillna("all") if "phase" in compared else pd.Series("all", index=compared.index)
+    groups = compared["ratio"].map(np.log).groupby([compared["op"], phases]).agg(["mean", "size"])
+    cells = {key: f"{format_change(np.exp(mean))} ({size:,})" for key, mean, size in groups.itertuples()}
+    columns = [phase for phase in (*PHASES, "all") if phase in set(phases)]
+    rows = [[op, *(cells.get((op, phase), "") for phase in columns)] for op in compared["op"].unique()]
+    return Grid("Geometric mean of the change (cases)", ["operator"], columns, _shortened(rows, most))
+
+
+def _shortened(rows: list[list[str]], most: int | None) -> list[list[str]]:
+    if most is None or len(rows) <= most:
+        return rows
+    return [*rows[:most], [f"and {len(rows) - most:,} more (--all)", *[""] * (len(rows[0]) - 1)]]
+
+
+def interval(row: Any) -> str:
+    return "" if pd.isna(row.low) else f"{format_change(row.low)} to {format_change(row.high)}"
+
+
+def _changes(title: str, cases: pd.DataFrame, most: int | None) -> Grid:
+    largest_first = cases.sort_values("ratio", key=lambda ratio: -np.abs(np.log(ratio)), kind="stable")
+    records: Iterator[Any] = largest_first.itertuples()
+    rows = [
+        [
+            row.id,
+            format_seconds(row.base_seconds),
+            format_seconds(row.new_seconds),
+            format_change(row.ratio),
+            interval(row),
+        ]
+        for row in records
+    ]
+    return Grid(title, ["case"], ["base", "new", "change", "interval"], _shortened(rows, most))
+
+
+def _without_times(frame: pd.DataFrame, most: int | None) -> Iterator[Listing]:
+    """Grouped by reason. Cases that ran on neither side are only counted."""
+    for verdict in VERDICTS:
+        cases = frame[(frame["verdict"] == verdict) & frame["ratio"].isna()]
+        items = []
+        for note, group in cases.groupby("note", sort=False):
+            reason = " ".join(str(note).split())[:_LONGEST_NOTE]
+            if verdict == "unsupported" and not reason.startswith("ran in") and most is not None:
+                items.append([f"{plural(len(group), 'case')} {reason}"])
+            else:
+                items += [[f"{case_id}: {reason}"] for case_id in group["id"]]
+        if items:
+            title = "Not compared" if verdict == "inconclusive" else verdict.capitalize()
+            yield Listing(f"{title} ({len(cases):,})", [item for (item,) in _shortened(items, most)])
+
+
+def outline(comparison: Comparison, most: int | None = ROWS_SHOWN, with_warnings: bool = True) -> Iterator[Part]:
+    compared = comparison.compared
+    yield Heading(conclusion(comparison))
+    yield f"base: {describe_side(comparison.base)}"
+    yield f"new:  {describe_side(comparison.new)}"
+    if with_warnings and comparison.warnings:
+        yield Listing("Warnings", comparison.warnings)
+    if not compared.empty:
+        yield _geometric_means(compared, most)
+    for verdict, kind in (("slower", "regressions"), ("faster", "speed-ups")):
+        if traits := common_traits(compared, verdict):
+            yield Listing(f"What the {kind} have in common", traits)
+        if not (cases := compared[compared["verdict"] == verdict]).empty:
+            yield _changes(f"{verdict.capitalize()} ({len(cases):,})", cases, most)
+    for note, cases in compared[compared["verdict"] == "inconclusive"].groupby("note"):
+        yield _changes(f"Inconclusive ({len(cases):,}): {note}", cases, most and most // 4)
+    if most is None and not (cases := compared[compared["verdict"] == "same"]).empty:
+        yield _changes(f"Same ({len(cases):,})", cases, most)
+    yield from _without_times(comparison.frame, most)
+    yield ""
+    yield describe_method(comparison)
