@@ -57,7 +57,8 @@ def report_planted(label: str, size: float, frames: list[pd.DataFrame], chosen: 
     off_by = (slowed["ratio"] - 1 - size).abs()
     print(
         f"{label}: {(slowed['verdict'] == 'slower').sum()} of {len(slowed)} caught, {(off_by <= 0.03).sum()} sized to "
-        f"3 points (worst {100 * off_by.max():.1f}); {others['verdict'].isin(ALARMS).sum()} of {len(others)} others flagged"
+        f"3 points (worst {100 * off_by.max():.1f}); "
+        f"{others['verdict'].isin(ALARMS).sum()} of {len(others)} others flagged"
     )
 
 
@@ -102,8 +103,8 @@ def plain() -> None:
     ratios = [compare_runs(*pair)["ratio"] for pair in distant_pairs(paths)]
     for gate in (1.05, 1.2, 2):
         print(
-            f"plain pytest-benchmark, gate {gate - 1:.0%}: {sum((ratio > gate).any() for ratio in ratios)} of 10 with a "
-            f"false alarm ({(pd.concat(ratios) > gate).mean():.0%} of cases); "
+            f"plain pytest-benchmark, gate {gate - 1:.0%}: {sum((ratio > gate).any() for ratio in ratios)} of 10 "
+            f"with a false alarm ({(pd.concat(ratios) > gate).mean():.0%} of cases); "
             f"{(1.3 * pd.concat(ratios) > gate).mean():.0%} caught when the times are multiplied by 1.3"
         )
 

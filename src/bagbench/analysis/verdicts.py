@@ -12,9 +12,10 @@ from bagbench.analysis.estimates import Estimate
 Floats = NDArray[np.float64]
 
 ERROR_RATE = 0.05  # of any false alarm in a sweep, and of one interval missing
-# `ab` looks after every pair from the fifth to the sixtieth. Those looks are so alike that they cost no more than
-# this many independent ones; tests/test_statistics.py simulates it.
-FEWEST_PAIRS, MOST_PAIRS, _LOOKS = 5, 60, 10
+# `ab` looks after every pair from the fifth to the sixtieth. As in the Haybittle-Peto rule, stopping early takes much
+# stronger evidence than the last look does. tests/test_statistics.py shows that together they keep to ERROR_RATE.
+FEWEST_PAIRS, MOST_PAIRS = 5, 60
+_EARLY_RATE, _LAST_RATE = ERROR_RATE / 10, ERROR_RATE / 2
 _SIZE_TO_WITHIN = 0.03  # or a quarter of the change, if that is more
 
 
@@ -33,21 +34,25 @@ def judge(estimates: Sequence[Estimate], thresholds: Floats, sequential: bool) -
     `same`: the whole interval is inside the threshold.
     """
     change, error, freedom, drift, units = np.array(estimates, dtype=np.float64).reshape(-1, 5).T
-    rate = ERROR_RATE / (_LOOKS if sequential else 1)
+    limit, size = np.log1p(thresholds), np.abs(change)
+    beyond = size > limit
 
-    def half_width(rate: float) -> Floats:
+    def half_width(rate: float | Floats) -> Floats:
         return np.asarray(np.hypot(stdtrit(freedom, 1 - rate / 2) * error, ndtri(1 - rate / 2) * drift))
 
-    limit = np.log1p(thresholds)
-    beyond = np.abs(change) > limit
-    own = half_width(rate)
-    # A case that stands out was picked from many, so it gets the interval that holds for all of them at once.
-    width = np.where(beyond, half_width(rate / max(len(change), 1)), own)
-    alarm = beyond & (np.abs(change) > width)
-    same = np.abs(change) + width <= limit
-    verdict = np.select([alarm & (change > 0), alarm, same], ["slower", "faster", "same"], "inconclusive")
-    is_sized = own <= np.maximum(_SIZE_TO_WITHIN, np.abs(change) / 4)
-    settled = (units >= FEWEST_PAIRS) & (same | (alarm & is_sized & (np.abs(change) - own > limit)))
+    def reported_width(rate: float) -> Floats:
+        # A case that stands out was picked from many, so it gets the interval that holds for all of them at once.
+        return half_width(np.where(beyond, rate / max(len(change), 1), rate))
+
+    early, own = reported_width(_EARLY_RATE), half_width(_EARLY_RATE)
+    is_sized = own <= np.maximum(_SIZE_TO_WITHIN, size / 4)
+    is_clear = (size + early <= limit) | ((size > early) & (size - own > limit) & is_sized)
+    settled = (units >= FEWEST_PAIRS) & is_clear
+    width = np.where(settled, early, reported_width(_LAST_RATE)) if sequential else reported_width(ERROR_RATE)
+    alarm = beyond & (size > width)
+    verdict = np.select(
+        [alarm & (change > 0), alarm, size + width <= limit], ["slower", "faster", "same"], "inconclusive"
+    )
     return Judgement(verdict, np.exp(change), np.exp(change - width), np.exp(np.minimum(change + width, 700)), settled)
 
 

@@ -3,11 +3,13 @@
 import secrets
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from bagbench.analysis.comparison import Comparison
+from bagbench.analysis.planning import plan_turns, turn_noise
 from bagbench.analysis.thresholds import Thresholds
-from bagbench.analysis.verdicts import FEWEST_PAIRS, MOST_PAIRS
+from bagbench.analysis.verdicts import MOST_PAIRS
 from bagbench.cases.case import Case
 from bagbench.cases.sweep import Sweep
 from bagbench.files import ensure_writable
@@ -20,7 +22,12 @@ from bagbench.results.writer import default_name
 from bagbench.units import plural
 
 _SECONDS_PER_CASE, _LEAST_BUDGET = 4.0, 60.0
-LEAST_EFFORT, _MOST_EFFORT = 2.0, 16.0  # turns in a visit, as a multiple of a plain run's
+_PAIRS_IN_A_BUDGET = 45  # if pairs cost nothing but their turns
+
+
+def paired_settings(settings: Settings) -> Settings:
+    """Twice the turns of a plain run, since here their noise is most of what is left."""
+    return replace(settings, max_time=2 * settings.max_time, min_rounds=4 * settings.processes)
 
 
 def paired_runs(engine: Engine) -> list[Run]:
@@ -30,22 +37,31 @@ def paired_runs(engine: Engine) -> list[Run]:
     return runs
 
 
-def _effort(engine: Engine, cases: Sequence[Case], last_effort: float) -> float:
+def _turns(engine: Engine, cases: Sequence[Case], thresholds: Thresholds, budget: float) -> dict[str, int]:
     """Fresh processes cost the same however few cases are left, so those few get more turns in each."""
-    if engine.passes < FEWEST_PAIRS:
-        return LEAST_EFFORT
-    visits = sum(engine.visit_seconds[case.id] for case in cases)
-    return min(max(last_effort * engine.startup_seconds / visits, LEAST_EFFORT), _MOST_EFFORT)
+    ids = [case.id for case in cases]
+    base, new = (seat.outcomes for seat in engine.seats)
+    planned = plan_turns(
+        noise=[turn_noise(base[case_id], new[case_id]) for case_id in ids],
+        thresholds=[thresholds.of(case_id) for case_id in ids],
+        turn_seconds=[engine.turn_seconds[case_id] for case_id in ids],
+        allowance=max(engine.startup_seconds / 2, budget / _PAIRS_IN_A_BUDGET),
+    )
+    return dict(zip(ids, planned, strict=True))
 
 
-def _take_pairs(engine: Engine, runs: list[Run], thresholds: Thresholds, deadline: float, bar: ProgressBar) -> None:
-    cases, effort = engine.live_cases(), LEAST_EFFORT
+def _take_pairs(
+    engine: Engine, runs: list[Run], thresholds: Thresholds, start: float, budget: float, bar: ProgressBar
+) -> None:
+    cases, deadline = engine.live_cases(), start + budget
     with Recorder(runs) as recorder:
         while cases and engine.passes < MOST_PAIRS:
-            effort = _effort(engine, cases, effort)
             activity = f"pair {engine.passes + 1}, {plural(len(cases), 'case')} undecided"
-            # The first pass always finishes, so that every case is at least checked.
-            for _ in engine.run_pass(cases, effort, deadline if engine.passes else None):
+            if engine.passes:
+                visits = engine.run_pass(cases, _turns(engine, cases, thresholds, budget), deadline)
+            else:
+                visits = engine.run_pass(cases)  # to its end, so that every case is at least checked
+            for _ in visits:
                 recorder.checkpoint()
                 bar.show(activity, lambda: deadline - time.monotonic(), "at most")
             if time.monotonic() + engine.startup_seconds > deadline:
@@ -65,10 +81,10 @@ def measure_pair(
     start = time.monotonic()
     if folder:
         ensure_writable(folder / "run.json")
-    with terminate_as_interrupt(), ProgressBar() as bar, Engine(sweep, sides, settings) as engine:
+    with terminate_as_interrupt(), ProgressBar() as bar, Engine(sweep, sides, paired_settings(settings)) as engine:
         runs = paired_runs(engine)
         for run, side in zip(runs, sides, strict=True):
             run.path = folder / default_name(run, side.name) if folder else None
         budget = budget or max(_LEAST_BUDGET, _SECONDS_PER_CASE * len(engine.live_cases()))
-        _take_pairs(engine, runs, thresholds, start + budget, bar)
+        _take_pairs(engine, runs, thresholds, start, budget, bar)
     return Comparison(runs[0], runs[1], thresholds)

@@ -9,7 +9,7 @@ from bagbench.analysis.comparison import Comparison
 from bagbench.analysis.thresholds import DEFAULT_THRESHOLD, Thresholds
 from bagbench.cases.case import Case
 from bagbench.cases.sweep import Sweep
-from bagbench.jobs.ab import LEAST_EFFORT, paired_runs
+from bagbench.jobs.ab import paired_runs, paired_settings
 from bagbench.jobs.recording import terminate_as_interrupt
 from bagbench.measure.engine import Engine
 from bagbench.measure.settings import Settings, Side
@@ -80,12 +80,12 @@ def selfcheck(device: str, settings: Settings, budget: float) -> Findings:
     sides = Side("base"), Side("new", slowdowns={case.id: _PLANTED[case["seed"]] for case in cases})
     sweep = Sweep("selfcheck", cases, Counter(), frozenset([device]))
     with terminate_as_interrupt(), ProgressBar() as bar:
-        with Engine(sweep, sides, settings) as engine:
+        with Engine(sweep, sides, paired_settings(settings)) as engine:
             base, new = paired_runs(engine)
             while engine.passes < _FEWEST_PASSES or (
                 time.monotonic() + engine.startup_seconds + sum(engine.visit_seconds.values()) < deadline
             ):
-                for _ in engine.run_pass(engine.live_cases(), LEAST_EFFORT):
+                for _ in engine.run_pass(engine.live_cases()):
                     bar.show("selfcheck", lambda: deadline - time.monotonic())
         clock = _check_gpu_clock(device, settings) if device != "cpu" else []
     half = engine.passes // 2

@@ -4,7 +4,7 @@ import math
 import random
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -32,6 +32,7 @@ class Engine:
         self.seats = [Seat(side, sweep.cases, self.settings.allocator) for side in sides]
         self.passes = 0
         self.visit_seconds: dict[str, float] = {}  # how long each case's latest visit took
+        self.turn_seconds: dict[str, float] = {}  # and one turn of it, all sides together
         self._startup_seconds = 0.0
         self._large_blocks: set[str] = set()  # ids of the cases that get the other kind of worker
         self._cores = host.ranked_cores()
@@ -97,10 +98,12 @@ class Engine:
     def live_cases(self) -> list[Case]:
         return [case for case in self.sweep.cases if self._seats_for(case)]
 
-    def run_pass(self, cases: Sequence[Case], effort: float = 1.0, deadline: float | None = None) -> Iterator[Case]:
+    def run_pass(
+        self, cases: Sequence[Case], turns: Mapping[str, int] | None = None, deadline: float | None = None
+    ) -> Iterator[Case]:
         """Visit each case once, yielding it afterwards.
 
-        `effort` multiplies the number of turns. A visit that would end after `deadline` is left out.
+        `turns` overrides the settings, by case id. A visit that would end after `deadline` is left out.
         """
         try:
             # One kind of worker, then the other. CUDA cases go last, so that the GPU stays warm from one to the next
@@ -113,7 +116,7 @@ class Engine:
                 start = time.monotonic()
                 with self.holding(case) as seats:
                     if seats:
-                        self._take_turns(case, effort)
+                        self._take_turns(case, (turns or {}).get(case.id))
                 self.visit_seconds[case.id] = time.monotonic() - start
                 yield case
             for seat in self.seats:
@@ -181,7 +184,7 @@ class Engine:
         for first in self._random.sample(range(turns), turns):
             yield seats[first % len(seats) :] + seats[: first % len(seats)]
 
-    def _take_turns(self, case: Case, effort: float) -> None:
+    def _take_turns(self, case: Case, turns: int | None) -> None:
         settings, call_seconds = self.settings, self._call_seconds[case.id]
         calls = max(1, round(settings.min_time / call_seconds))
         if case.on_cuda:
@@ -189,13 +192,16 @@ class Engine:
         rewarm = math.ceil(calls / 4) if call_seconds < _REWARM_BELOW_SECONDS else 0
         rounds = max(settings.min_rounds, settings.max_time / max(calls * call_seconds, settings.min_time))
         replies: dict[Seat, list[dict[str, Any]]] = {seat: [] for seat in self._seats_for(case)}
-        for order in self._turn_orders(math.ceil(round(effort * rounds / settings.processes, 6))):
+        turns = turns or math.ceil(round(rounds / settings.processes, 6))
+        start = time.monotonic()
+        for order in self._turn_orders(turns):
             for seat in (seat for seat in order if seat in replies):
                 slowdown = seat.side.slowdowns.get(case.id, 0.0)
                 if reply := self.ask(seat, case, "block", calls=calls, rewarm=rewarm, slowdown=slowdown):
                     replies[seat].append(reply)
                 else:
                     del replies[seat]
+        self.turn_seconds[case.id] = (time.monotonic() - start) / turns
         for seat, blocks in replies.items():
             outcome = seat.outcomes[case.id]
             outcome.visits.append(_to_visit(self.passes, blocks))

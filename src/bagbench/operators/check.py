@@ -15,9 +15,9 @@ def to_doubles(tensor: torch.Tensor) -> Doubles:
     return tensor.detach().cpu().to(torch.float64).numpy()
 
 
-def gather(tensor: torch.Tensor, ids: Ints) -> Doubles:
+def rows_of(tensor: torch.Tensor, ids: Ints) -> torch.Tensor:
     """Advanced indexing, not the index_select that the embedding operators are built on."""
-    return to_doubles(tensor.detach()[torch.from_numpy(ids).to(tensor.device)])
+    return tensor.detach()[torch.from_numpy(ids).to(tensor.device)]
 
 
 def tolerance(expected: Expected, dtype: torch.dtype, accumulates_in_dtype: bool = False) -> Doubles:
@@ -27,7 +27,7 @@ def tolerance(expected: Expected, dtype: torch.dtype, accumulates_in_dtype: bool
     """
     kind = torch.finfo(dtype)
     adding_eps = kind.eps if accumulates_in_dtype else min(kind.eps, torch.finfo(torch.float32).eps)
-    relative = 2 * kind.eps + expected.terms * adding_eps / 2
+    relative = 2 * kind.eps * (expected.terms > 0) + expected.terms * adding_eps / 2
     underflow = kind.smallest_normal * kind.eps * expected.terms
     return np.asarray(relative * expected.magnitude + underflow)
 
@@ -37,21 +37,19 @@ def _require_close(what: str, actual: Doubles, expected: Doubles, allowed: Doubl
     if wrong.any():
         at = np.unravel_index(wrong.argmax(), wrong.shape)
         raise WrongResult(
-            f"{what} differs from the float64 reference in {wrong.sum():,} of {wrong.size:,} values, "
-            f"the first being {actual[at]:.7g} for {expected[at]:.7g} (tolerance {allowed[at]:.2g})"
+            f"{what} differs from the float64 reference in {wrong.sum():,} of {wrong.size:,} values checked, "
+            f"such as {actual[at]:.7g} for {expected[at]:.7g} (tolerance {allowed[at]:.2g})"
         )
 
 
-def _require_form(what: str, actual: torch.Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> None:
-    if (tuple(actual.shape), actual.dtype) != (shape, dtype):
-        raise WrongResult(f"{what} is {actual.dtype} {tuple(actual.shape)}, but should be {dtype} {shape}")
+def require_form(what: str, actual: torch.Tensor, like: torch.Tensor) -> None:
+    forms = [f"{tensor.dtype} {tuple(tensor.shape)} on {tensor.device}" for tensor in (actual, like)]
+    if forms[0] != forms[1]:
+        raise WrongResult(f"{what} is {forms[0]}, but should be {forms[1]}")
 
 
-def check_tensor(
-    what: str, actual: torch.Tensor, expected: Expected, dtype: torch.dtype, accumulates_in_dtype: bool = False
-) -> None:
-    _require_form(what, actual, expected.values.shape, dtype)
-    _require_close(what, to_doubles(actual), expected.values, tolerance(expected, dtype, accumulates_in_dtype))
+def check_values(what: str, actual: torch.Tensor, expected: Expected, accumulates_in_dtype: bool = False) -> None:
+    _require_close(what, to_doubles(actual), expected.values, tolerance(expected, actual.dtype, accumulates_in_dtype))
 
 
 def _nonzero_rows(matrix: torch.Tensor) -> Ints:
@@ -59,23 +57,31 @@ def _nonzero_rows(matrix: torch.Tensor) -> Ints:
     return np.flatnonzero(is_used.cpu().numpy())
 
 
-def check_table_gradient(
-    actual: torch.Tensor, table: torch.Tensor, sparse: bool, ids: Ints, expected: Expected
-) -> None:
-    """`expected` holds the rows `ids`. Never builds a float64 copy of the whole table."""
-    what = "the table's gradient"
-    _require_form(what, actual, tuple(table.shape), table.dtype)
-    if actual.is_sparse != sparse:
-        raise WrongResult(f"{what} should be {'sparse' if sparse else 'dense'}, but is not")
-    if sparse:
-        present, summed = sum_by_id(actual._indices()[0].cpu().numpy(), to_doubles(actual._values()))
-        known = np.isin(present, ids)
-        stray = present[~known & summed.values.any(axis=1)]
+class GradientRows:
+    """A table's gradient, dense or sparse, that must be zero outside the rows `touched`."""
+
+    _WHAT = "the table's gradient"
+
+    def __init__(self, gradient: torch.Tensor, table: torch.Tensor, sparse: bool, touched: Ints) -> None:
+        require_form(self._WHAT, gradient, table)
+        if gradient.is_sparse != sparse:
+            raise WrongResult(f"{self._WHAT} should be {'sparse' if sparse else 'dense'}, but is not")
+        if sparse:
+            ids, values = gradient._indices()[0].cpu().numpy(), gradient._values()
+            used = ids[_nonzero_rows(values)]
+            known = np.flatnonzero(np.isin(ids, touched))
+            self._ids, self._values = ids[known], rows_of(values, known)
+        else:
+            used = _nonzero_rows(gradient)
+            self._ids, self._values = touched, rows_of(gradient, touched)
+        if len(stray := used[~np.isin(used, touched)]):
+            raise WrongResult(f"{self._WHAT} is not zero in row {stray[0]}, which was never looked up")
+        self._touched = touched
+
+    def check(self, columns: slice, expected: Expected) -> None:
+        present, summed = sum_by_id(self._ids, to_doubles(self._values[:, columns]))
         rows = np.zeros_like(expected.values)
-        rows[np.searchsorted(ids, present[known])] = summed.values[known]
-    else:
-        stray = np.setdiff1d(_nonzero_rows(actual), ids)
-        rows = gather(actual, ids)
-    if len(stray):
-        raise WrongResult(f"{what} is not zero in row {stray[0]}, which was never looked up")
-    _require_close(what, rows, expected.values, tolerance(expected, table.dtype, accumulates_in_dtype=True))
+        rows[np.searchsorted(self._touched, present)] = summed.values
+        _require_close(
+            self._WHAT, rows, expected.values, tolerance(expected, self._values.dtype, accumulates_in_dtype=True)
+        )

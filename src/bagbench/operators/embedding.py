@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -18,7 +17,7 @@ class Embedding(TableOperator):
 
     def expected_output(self, reference: PooledLookup) -> Expected:
         # An exact copy, of the padding row too: padding only stops the gradient.
-        return Expected(reference.rows, np.zeros_like(reference.rows), np.ones(1, dtype=np.int64))
+        return Expected.exactly(reference.rows)
 
     @classmethod
     def gradient_rows(cls, case: Case) -> int:

@@ -19,6 +19,17 @@ class Expected:
     magnitude: Doubles  # the sum of the terms' absolute values
     terms: Ints  # broadcasts against values
 
+    @classmethod
+    def exactly(cls, values: Doubles) -> "Expected":
+        """Values that are copied, not computed."""
+        return cls(values, np.abs(values), np.zeros(1, dtype=np.int64))
+
+    def scaled(self, factor: float | Doubles) -> "Expected":
+        return Expected(self.values * factor, self.magnitude * np.abs(factor), self.terms + 1)
+
+    def __add__(self, other: "Expected") -> "Expected":
+        return Expected(self.values + other.values, self.magnitude + other.magnitude, self.terms + other.terms)
+
 
 def _reduce_runs(reduce: np.ufunc, rows: Doubles, lengths: Ints) -> Doubles:
     """Reduce consecutive runs of rows. An empty run gives zeros."""
@@ -86,12 +97,12 @@ class PooledLookup:
 
     def output(self) -> Expected:
         if self.mode == "max":
-            return Expected(self._maxima, np.zeros_like(self._maxima), np.ones(1, dtype=np.int64))
+            return Expected.exactly(self._maxima)
         return sum_runs(self.rows * self._scale, self.lengths)
 
-    def table_gradient(self, grad_output: Doubles) -> tuple[Ints, Expected]:
-        """The rows that were looked up, and their gradients. Every other row's is zero."""
-        return sum_by_id(self.ids, grad_output[self._bag] * (self._winners() if self.mode == "max" else self._scale))
+    def table_gradient(self, grad_output: Doubles) -> Expected:
+        """For the rows that were looked up, in order. Every other row's is zero."""
+        return sum_by_id(self.ids, grad_output[self._bag] * (self._winners() if self.mode == "max" else self._scale))[1]
 
     def weight_gradient(self, grad_output: Doubles) -> Expected:
         products = grad_output[self._bag] * self.rows

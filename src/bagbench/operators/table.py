@@ -1,8 +1,9 @@
 """What the operators on one table share: the three phases, their check, and their byte counts."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from operator import add
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ import torch
 from bagbench.cases.axes import ITEM_BYTES
 from bagbench.cases.case import Case
 from bagbench.operators.base import Call, Footprint, Operator
-from bagbench.operators.check import check_table_gradient, check_tensor, gather, to_doubles
+from bagbench.operators.check import GradientRows, check_values, require_form, rows_of, to_doubles
 from bagbench.operators.reference import Expected, PooledLookup
 from bagbench.operators.tensors import tiled, to_tensor
 from bagbench.workloads.lengths import Ints
@@ -19,7 +20,11 @@ from bagbench.workloads.lookup import bag_count, batch_count, digest, draw_looku
 Forward = Callable[[], torch.Tensor]
 
 LEARNING_RATE = 0.125  # large enough for the check to see an update in bfloat16
-_REFERENCE_COPIES = 8  # float64 arrays of (lookups, dim) that the check holds at its peak
+_CHECKED_VALUES, _REFERENCE_COPIES = 2**19, 10  # the size of the check's float64 arrays, and how many it holds
+
+
+def _checked_columns(case: Case) -> int:
+    return min(int(case["dim"]), max(8, _CHECKED_VALUES // max(lookup_count(case), bag_count(case))))
 
 
 class TableOperator(Operator):
@@ -77,33 +82,49 @@ class TableOperator(Operator):
     def expected_output(self, reference: PooledLookup) -> Expected:
         return reference.output()
 
-    def check(self) -> None:
-        ids, dtype = self.inputs.ids[0], self.table.dtype
+    def _references(self, rows: torch.Tensor) -> Iterator[tuple[slice, PooledLookup]]:
+        """A few columns at a time, which keeps the float64 arrays small."""
         weights = None if self.weights is None else to_doubles(self.weights)
-        mode = self.case.get("mode", "sum")
-        reference = PooledLookup(ids, gather(self.table, ids), self.inputs.lengths, mode, weights, self.padding)
-        grad_output = to_doubles(self.grad_output).copy()
-        check_tensor("the output", self.forwards[0](), self.expected_output(reference), dtype)
-        if self.case["phase"] == "forward":
-            return
-        touched, gradient = reference.table_gradient(grad_output)
-        backward = self._backward(self.forwards[0])
-        for _ in range(2):  # the timed calls reuse their graph
-            gradients = backward()
-            check_table_gradient(gradients[0], self.table, self.case["sparse"], touched, gradient)
-            if len(gradients) > 1:
-                check_tensor("the weights' gradient", gradients[1], reference.weight_gradient(grad_output), dtype)
-            del gradients
-        if self.case["phase"] == "step":
-            before = gather(self.table, touched)
-            self.calls[0]()
-            updated = Expected(
-                before - LEARNING_RATE * gradient.values,
-                np.abs(before) + LEARNING_RATE * gradient.magnitude,
-                gradient.terms + 1,
+        ids, mode = self.inputs.ids[0], self.case.get("mode", "sum")
+        width = _checked_columns(self.case)
+        for columns in (slice(start, start + width) for start in range(0, self.case["dim"], width)):
+            yield (
+                columns,
+                PooledLookup(ids, to_doubles(rows[:, columns]), self.inputs.lengths, mode, weights, self.padding),
             )
-            after = self.table.detach()[torch.from_numpy(touched).to(self.table.device)]
-            check_tensor("the updated table", after, updated, dtype, accumulates_in_dtype=True)
+
+    def check(self) -> None:
+        rows = rows_of(self.table, self.inputs.ids[0])
+        output = self.forwards[0]()
+        require_form("the output", output, self.grad_output)
+        for columns, reference in self._references(rows):
+            check_values("the output", output[:, columns], self.expected_output(reference))
+        if self.case["phase"] != "forward":
+            self._check_training(rows)
+
+    def _check_training(self, rows: torch.Tensor) -> None:
+        backward = self._backward(self.forwards[0])
+        backward()  # the timed calls reuse their graph, so it is a second call that must be right
+        gradients = backward()
+        touched = np.unique(self.inputs.ids[0])
+        actual = GradientRows(gradients[0], self.table, self.case["sparse"], touched)
+        before = after = rows_of(self.table, touched)
+        if is_step := self.case["phase"] == "step":
+            self.calls[0]()
+            after = rows_of(self.table, touched)
+        weight_parts = []
+        for columns, reference in self._references(rows):
+            grad_output = to_doubles(self.grad_output[:, columns])
+            gradient = reference.table_gradient(grad_output)
+            actual.check(columns, gradient)
+            if is_step:
+                updated = gradient.scaled(-LEARNING_RATE) + Expected.exactly(to_doubles(before[:, columns]))
+                check_values("the updated table", after[:, columns], updated, accumulates_in_dtype=True)
+            if len(gradients) > 1:
+                weight_parts.append(reference.weight_gradient(grad_output))
+        if weight_parts:
+            require_form("the weights' gradient", gradients[1], self.learned[1])
+            check_values("the weights' gradient", gradients[1], reduce(add, weight_parts))
 
     def index_bytes(self) -> int:
         """Ids, offsets and weights, which forward and backward each read once."""
@@ -140,9 +161,13 @@ class TableOperator(Operator):
         output_rows = 0 if case["phase"] == "backward" else bags
         gradient_rows = 0 if case["phase"] == "forward" else cls.gradient_rows(case)
         gradient = (gradient_rows + lookups) * row_bytes if gradient_rows else 0
+        checked_rows = lookups * row_bytes * (1 if case["phase"] == "forward" else 4)
         return Footprint(
-            resident=table + 8 * batches * lookups + graph * (1 + batches * (case["phase"] == "backward")),
+            resident=table
+            + checked_rows
+            + 8 * batches * lookups
+            + graph * (1 + batches * (case["phase"] == "backward")),
             per_call=graph + gradient,
-            host=32 * batches * lookups + _REFERENCE_COPIES * 8 * max(lookups, bags) * case["dim"],
+            host=32 * batches * lookups + _REFERENCE_COPIES * 8 * max(lookups, bags) * _checked_columns(case),
             largest_block=row_bytes * max(output_rows, gradient_rows),
         )

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import itertools
+import math
 import os
 import sys
 import time
@@ -24,6 +25,7 @@ from bagbench.operators.check import WrongResult
 Reply = dict[str, Any]
 
 _WARM_UP_SECONDS = {"cpu": 0.002, "cuda": 0.025}  # a GPU needs longer to raise its clocks
+_WARM_UP_CALLS, _SLOW_CALL_SECONDS = 8, 0.004  # the last-level cache takes several passes to settle
 
 
 def _pin(cores: list[int]) -> None:
@@ -86,13 +88,14 @@ class Bench:
         """Returns the time of a call. It leaves the first batches cold, for timing starts with them."""
         calls = self.operator.calls
         later = itertools.cycle(calls[len(calls) // 2 :])
-        fastest, count = self.clock.wall([next(later)]), 1
-        deadline = time.perf_counter() + _WARM_UP_SECONDS["cuda" if self.operator.case.on_cuda else "cpu"]
+        start, done, fastest = time.perf_counter(), 0, math.inf
+        least = _WARM_UP_SECONDS["cuda" if self.operator.case.on_cuda else "cpu"]
         while True:
+            count = min(max(done // 2, 1), 32)
             fastest = min(fastest, self.clock.wall(list(itertools.islice(later, count))))
-            if time.perf_counter() > deadline:
+            done, spent = done + count, time.perf_counter() - start
+            if spent > least and done >= (_WARM_UP_CALLS if fastest < _SLOW_CALL_SECONDS else 2):
                 return {"seconds": fastest}
-            count = min(2 * count, 32)
 
     def _next_calls(self, count: int) -> list[Call]:
         return list(itertools.islice(self.rotation, count))
