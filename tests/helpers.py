@@ -1,6 +1,12 @@
 import textwrap
 from pathlib import Path
 
+import numpy as np
+import pytest
+
+from bagbench.measure.samples import Outcome, Visit
+from bagbench.results.run import Run
+
 DATA = Path(__file__).parent / "data"
 
 
@@ -24,3 +30,28 @@ def planted(folder, body):
 
 def small_bags(rows, extra=""):
     return f'[[sweep]]\nop = "embedding_bag"\nrows = {rows}\nbags = 4\nbag_size = 4\n{extra}\n'
+
+
+def simulated_run(cases, seed, slowdown=lambda case: 1.0, processes=6, noise=0.01, machine=1.0, pairing=None):
+    """A run with the given noise between processes, on a machine whose yardsticks take `machine` times as long."""
+    random = np.random.default_rng(seed)
+
+    def visit(case, process):
+        level = machine * np.exp(random.normal(0, 0.1))
+        speed = 1.0 if pairing else level**0.7
+        samples = 1e-4 * slowdown(case) * speed * np.exp(random.normal(0, noise) + random.normal(0, noise, 4))
+        return Visit(process, samples.tolist(), {"calls": 4e-5 * level, "gathers": 2e-5 * level})
+
+    outcomes = {
+        case.id: Outcome(case, "measured", "", "digest", 100, 1000, 10, [visit(case, n) for n in range(processes)])
+        for case in cases
+    }
+    environment = {"torch": "2.13.0", "cpu": "Some CPU", "cores": 2, "gpus": [], "numpy": "2", "python_build": "3"}
+    return Run(outcomes, "simulated", environment, {"allocator": "retain", "pin": True}, method=1, pairing=pairing)
+
+
+def peer_file(name):
+    path = Path(__file__).parents[2] / "shared" / "peer-results" / name
+    if not path.exists():
+        pytest.skip("other projects' result files are not distributed with bagbench")
+    return path

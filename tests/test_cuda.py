@@ -31,6 +31,11 @@ def test_the_clock_reads_a_kernel_of_known_length(cycles, flush_l2):
     assert statistics.median(sample["wall"] for sample in samples) >= 0.95 * known
 
 
+def test_selfcheck_agrees_with_the_profiler(cli):
+    result = cli("selfcheck", "--device", "cuda", "--budget", "1s")
+    assert (result.exit_code, result.stdout.count("agrees: events")) == (0, 2), result.output
+
+
 def test_smoke_runs_on_the_gpu(cli):
     result = cli("run", "--sweep", "smoke", "--device", "cuda", "--processes", 2, "--out", "run.json")
     assert result.exit_code == 0, result.output

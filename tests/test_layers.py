@@ -35,4 +35,4 @@ def test_a_worker_needs_only_torch_and_numpy():
 
 
 def test_the_parent_never_imports_torch():
-    assert "torch" not in loaded_by("import bagbench.cli, bagbench.plugin, bagbench.results.frame")
+    assert "torch" not in loaded_by("import bagbench.cli, bagbench.plugin, bagbench.jobs.ab")

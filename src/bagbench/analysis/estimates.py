@@ -91,9 +91,9 @@ def stored_estimate(base: Sequence[Visit], new: Sequence[Visit], yardsticks: Seq
     noise = max(scatter(xy / xx if xx else 0.0, freedom), 1e-12)
     precision = xx / noise + _SLOPE_SPREAD**-2
     slope = (xy / noise + _USUAL_SLOPE * _SLOPE_SPREAD**-2) / precision
-    variance = noise * (1 / len(base) + 1 / len(new))
+    variance = noise * (1 / len(base) + 1 / len(new)) + shift**2 / precision
     if yardsticks or on_gpu:
-        drift = _LEAST_DRIFT**2 + _DRIFT_PER_NOISE**2 * noise + shift**2 / precision
+        drift = _LEAST_DRIFT**2 + _DRIFT_PER_NOISE**2 * noise
     else:
         drift = _DRIFT_WITHOUT_YARDSTICKS**2 + noise
     return Estimate(new_time - base_time - slope * shift, math.sqrt(variance), freedom, math.sqrt(drift), units)

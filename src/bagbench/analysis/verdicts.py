@@ -40,11 +40,12 @@ def judge(estimates: Sequence[Estimate], thresholds: Floats, sequential: bool) -
     def half_width(rate: float | Floats) -> Floats:
         return np.asarray(np.hypot(stdtrit(freedom, 1 - rate / 2) * error, ndtri(1 - rate / 2) * drift))
 
-    def reported_width(rate: float) -> Floats:
+    def reported_width(rate: float, looks: float | Floats = 1.0) -> Floats:
         # A case that stands out was picked from many, so it gets the interval that holds for all of them at once.
-        return half_width(np.where(beyond, rate / max(len(change), 1), rate))
+        return half_width(np.where(beyond, rate / looks / max(len(change), 1), rate))
 
-    early, own = reported_width(_EARLY_RATE), half_width(_EARLY_RATE)
+    # So far out in the tails, looks are nearly independent, and each further one must count for less.
+    early, own = reported_width(_EARLY_RATE, looks=np.maximum(units / FEWEST_PAIRS, 1)), half_width(_EARLY_RATE)
     is_sized = own <= np.maximum(_SIZE_TO_WITHIN, size / 4)
     is_clear = (size + early <= limit) | ((size > early) & (size - own > limit) & is_sized)
     settled = (units >= FEWEST_PAIRS) & is_clear

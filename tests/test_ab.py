@@ -1,0 +1,104 @@
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+
+import psutil
+import pytest
+from helpers import planted, small_bags
+
+from bagbench.cases.case import Case
+from bagbench.cases.sweep import Sweep
+from bagbench.measure.engine import Engine
+from bagbench.measure.settings import Settings, Side
+from bagbench.report.selfcheck import ClockCheck, Resolution
+
+SLOWER_AND_BROKEN = """
+assert "FROM_PARENT" not in "".join(sys.path)
+if rows == 11: time.sleep(0.001)
+if rows == 12: return real() + 1
+"""
+
+
+def test_ab_finds_what_was_planted_and_compare_agrees_later(cli, write_sweep, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", planted(tmp_path / "FROM_PARENT", "os._exit(3)")["PYTHONPATH"])
+    new_path = planted(tmp_path / "site", SLOWER_AND_BROKEN)["PYTHONPATH"]
+    result = cli(
+        *("ab", "--base", sys.prefix, "--new", sys.executable, "--new-env", f"PYTHONPATH={new_path}"),
+        *(
+            "--sweep",
+            write_sweep(small_bags([10, 11, 12])),
+            "--threshold",
+            "100%",
+            "--budget",
+            "4m",
+            "--json",
+            "ab.json",
+        ),
+    )
+    document = json.loads(Path("ab.json").read_text())
+    assert [case["verdict"] for case in document["cases"]] == ["same", "slower", "failed"]
+    assert (result.exit_code, document["paired"]) == (1, True)
+    assert all(5 <= case["processes"] < 20 for case in document["cases"][:2])
+    cli("compare", document["base"]["path"], document["new"]["path"], "--threshold", "100%", "--json", "later.json")
+    assert json.loads(Path("later.json").read_text()) == document
+    assert not psutil.Process().children()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are paused only on Linux")
+def test_sides_alternate_fairly_and_the_idle_one_is_stopped(monkeypatch):
+    case = Case({"op": "embedding", "rows": 100, "lookups": 8})
+    order, stopped = [], []
+    with Engine(Sweep("one", (case,), Counter(), frozenset()), [Side("a"), Side("b")], Settings(processes=1)) as engine:
+        ask = engine.ask
+
+        def watched(seat, case, request, /, **arguments):
+            reply = ask(seat, case, request, **arguments)
+            if request == "block":
+                order.append(seat.side.name)
+                (idle,) = (other.worker._process.pid for other in engine.seats if other is not seat)
+                stopped.append(psutil.Process(idle).status() == psutil.STATUS_STOPPED)
+            return reply
+
+        monkeypatch.setattr(engine, "ask", watched)
+        list(engine.run_pass([case], {case.id: 60}))
+    assert Counter(zip(order[::2], order[1::2], strict=True)) == {("a", "b"): 30, ("b", "a"): 30}
+    assert order[::2] not in (["a", "b"] * 30, ["b", "a"] * 30)
+    assert sum(stopped) > 100  # the signal takes a moment on a busy machine
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--new", "/no/such/python"], "does not exist"),
+        (["--new", "."], "no bin/python"),
+        (["--new", __file__], "cannot run a worker"),
+        (["--new", sys.executable, "--new-env", "OMP"], "NAME=VALUE"),
+        (["--new", sys.executable, "--budget", "soon"], "not a duration"),
+    ],
+)
+def test_bad_calls(cli, words, message):
+    result = cli("ab", "--sweep", "smoke", "--base", sys.executable, *words)
+    assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_selfcheck_reports_both_kinds_of_comparison(cli):
+    result = cli("selfcheck", "--budget", "1s")
+    assert result.exit_code == 0
+    assert result.stdout.startswith("Smallest slowdown reliably caught")
+    assert [line.count(" of 15") for line in result.stdout.splitlines() if line.startswith("false alarms")] == [2]
+
+
+def test_the_smallest_slowdown_needs_every_larger_one_caught_too():
+    assert Resolution(Counter(), {0.02: (5, 5), 0.05: (2, 5), 0.1: (4, 5), 0.3: (5, 5)}).smallest_caught == 0.1
+    assert Resolution(Counter(), {0.1: (5, 5), 0.3: (0, 5)}).smallest_caught is None
+
+
+def test_the_gpu_clock_check_can_fail():
+    checks = [
+        ClockCheck("a", 1.05, 1.0),
+        ClockCheck("b", 1.5, 1.0),
+        ClockCheck("c", 1.0, 0.0),
+        ClockCheck("d", problem="x"),
+    ]
+    assert [check.agrees for check in checks] == [True, False, False, False]
