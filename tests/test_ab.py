@@ -54,7 +54,7 @@ def test_sides_alternate_fairly_and_the_idle_one_is_stopped(monkeypatch):
 
         def watched(seat, case, request, /, **arguments):
             reply = ask(seat, case, request, **arguments)
-            if request == "block":
+            if request == "blocks":
                 order.append(seat.side.name)
                 (idle,) = (other.worker._process.pid for other in engine.seats if other is not seat)
                 stopped.append(psutil.Process(idle).status() == psutil.STATUS_STOPPED)

@@ -18,6 +18,7 @@ from bagbench.measure.seat import Seat
 from bagbench.measure.settings import Settings, Side
 
 _REWARM_BELOW_SECONDS = 0.004  # a longer call outgrows the caches by itself
+_LONGEST_REQUEST_SECONDS = 0.1
 _MOST_AT_ONCE = 3  # workers of one side; each waits with about 300 MB
 _MOST_CUDA_CALLS = 64  # half of them must fit the launch queue while the stream is held
 _SLOWEST_BYTES_PER_SECOND = 50e6  # large cases get this much longer before they count as hung
@@ -194,11 +195,16 @@ class Engine:
         replies: dict[Seat, list[dict[str, Any]]] = {seat: [] for seat in self._seats_for(case)}
         turns = turns or math.ceil(round(rounds / settings.processes, 6))
         start = time.monotonic()
-        for order in self._turn_orders(turns):
+        # A side that is alone need not report back between samples.
+        at_once = (
+            min(turns, max(1, int(_LONGEST_REQUEST_SECONDS / (calls * call_seconds)))) if len(self.seats) == 1 else 1
+        )
+        for turn, order in enumerate(self._turn_orders(math.ceil(turns / at_once))):
+            count = min(at_once, turns - turn * at_once)
             for seat in (seat for seat in order if seat in replies):
                 slowdown = seat.side.slowdowns.get(case.id, 0.0)
-                if reply := self.ask(seat, case, "block", calls=calls, rewarm=rewarm, slowdown=slowdown):
-                    replies[seat].append(reply)
+                if reply := self.ask(seat, case, "blocks", count=count, calls=calls, rewarm=rewarm, slowdown=slowdown):
+                    replies[seat] += reply["blocks"]
                 else:
                     del replies[seat]
         self.turn_seconds[case.id] = (time.monotonic() - start) / turns

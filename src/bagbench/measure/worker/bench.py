@@ -45,7 +45,6 @@ class Bench:
         # The first backward pass imports much of torch, which would otherwise count against the first case.
         leaf = torch.ones(1, requires_grad=True)
         torch.autograd.grad(leaf * 2, leaf, torch.ones(1))
-        gc.disable()
         gc.freeze()
 
     def answer(self, request: str, **arguments: Any) -> Reply:
@@ -107,6 +106,9 @@ class Bench:
         if rewarm:
             self.clock.wall(timed_later[:rewarm])
         return {**self.clock.sample(timed_later[rewarm:], slowdown), "yardsticks": yardsticks}
+
+    def blocks(self, count: int, **block: Any) -> Reply:
+        return {"blocks": [self.block(**block) for _ in range(count)]}
 
     def kernel_time(self, calls: int) -> Reply:
         """The profiler's view of a call's time on the GPU, to check the clock against."""

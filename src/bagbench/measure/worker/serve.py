@@ -2,6 +2,7 @@
 
 import ctypes
 import faulthandler
+import gc
 import json
 import os
 import signal
@@ -29,6 +30,7 @@ def serve(parent: int) -> None:
     replies = os.fdopen(os.dup(1), "w", encoding="ascii")
     os.dup2(2, 1)
 
+    gc.disable()  # from here on: it would slow the import of torch, and later land in samples
     from bagbench.measure.worker.bench import Bench
 
     bench = Bench()
