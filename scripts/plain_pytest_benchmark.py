@@ -7,7 +7,7 @@ import torch
 
 from bagbench.cases.case import Case
 from bagbench.cases.sweep import load_sweep
-from bagbench.operators import OPERATORS
+from bagbench.operators import operator_for
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -18,7 +18,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def test_plain(benchmark, parameters: dict[str, object]) -> None:
     case = Case(parameters)
     torch.set_num_threads(case["threads"])
-    operator = OPERATORS[case.op](case)
+    operator = operator_for(case)(case)
     # pytest-benchmark sizes its run from the first call that it sees, so a cold one ends the run early.
     if not os.environ.get("COLD_START"):
         operator.check()

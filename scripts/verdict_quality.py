@@ -72,12 +72,12 @@ def fine() -> None:
 
 
 def distant_pairs(paths: list[Path]) -> list[tuple[Path, Path]]:
-    """Ten pairs of eleven runs, each five or six runs apart."""
-    return [(paths[number], paths[(number + 5) % 11]) for number in range(10)]
+    """The ten pairs of six runs that have at least one other run between them."""
+    return [(paths[first], paths[second]) for first in range(6) for second in range(first + 2, 6)]
 
 
 def stored() -> None:
-    paths = [OUT / f"stored-{number}.json" for number in range(11)]
+    paths = [OUT / f"stored-{number}.json" for number in range(6)]
     for path in paths:
         run_sweep(SWEEP, Settings(), path, OUT)
     frames = [compare_runs(*pair) for pair in distant_pairs(paths)]
@@ -95,7 +95,7 @@ def stored() -> None:
 
 def plain() -> None:
     """pytest-benchmark's medians, gated as --benchmark-compare-fail=median:N% would."""
-    paths = [OUT / f"plain-{number}.json" for number in range(11)]
+    paths = [OUT / f"plain-{number}.json" for number in range(6)]
     OUT.mkdir(parents=True, exist_ok=True)
     for path in paths:
         command = ["-m", "pytest", "scripts/plain_pytest_benchmark.py", f"--sweep={FORTY}", f"--benchmark-json={path}"]

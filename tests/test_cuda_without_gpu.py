@@ -10,18 +10,29 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from bagbench.cases.case import Case
 from bagbench.measure import capacity
 from bagbench.measure.worker import clocks, describe
-from bagbench.operators import OPERATORS
+from bagbench.operators import operator_for
+
+
+class Spy(torch.overrides.TorchFunctionMode):
+    def __init__(self):
+        self.tensors = []
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.tensors += [value for value in (*args, *(kwargs or {}).values()) if isinstance(value, torch.Tensor)]
+        return function(*args, **(kwargs or {}))
 
 
 @pytest.mark.parametrize("op", ["embedding", "embedding_bag", "sparse_lengths_sum", "sparse_lengths_weighted_sum"])
 def test_every_input_is_on_the_device(op, monkeypatch):
     # The method's binding asks for a real CUDA runtime; the operator behind it does not.
     monkeypatch.setattr(torch.Tensor, "copy_", lambda target, source: torch.ops.aten.copy_(target, source))
+    case = Case({"op": op, "rows": 2000, "device": "cuda", "inference": True})
     with FakeTensorMode(allow_non_fake_inputs=True):
-        operator = OPERATORS[op](Case({"op": op, "rows": 2000, "device": "cuda", "inference": True}))
-        call = operator.calls[0]
-        inputs = [value for value in (*call.args, operator.grad_output, call()) if isinstance(value, torch.Tensor)]
-    assert len(inputs) >= 4
+        operator = operator_for(case)(case)
+        with Spy() as spy:
+            operator.calls[0]()
+    inputs = [*spy.tensors, operator.grad_output]
+    assert len(inputs) >= 3
     assert {tensor.device.type for tensor in inputs} == {"cuda"}
 
 

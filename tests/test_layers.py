@@ -8,7 +8,7 @@ from pathlib import Path
 import bagbench
 
 PACKAGE = Path(bagbench.__file__).parent
-ORDER = ["errors", "files", "units", "cases", "workloads", "traces", "functional", "operators", "measure", "results"]
+ORDER = ["errors", "files", "units", "traces", "cases", "workloads", "functional", "operators", "measure", "results"]
 ORDER += ["analysis", "report", "jobs", "plugin", "cli", "__init__", "__main__"]
 
 

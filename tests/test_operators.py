@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from bagbench.cases.axes import OPERATOR_AXES
 from bagbench.cases.case import Case
 from bagbench.cases.validity import why_never_valid
-from bagbench.operators import OPERATORS
+from bagbench.operators import operator_for
 from bagbench.operators.base import is_unsupported
 from bagbench.operators.check import WrongResult
 
@@ -40,7 +40,7 @@ CHOICES = {
 def build(op="embedding_bag", **axes):
     small = {"rows": 500, "dim": 8, "bags": 16, "bag_size": 5, "lookups": 80}
     case = Case({"op": op, **{axis: value for axis, value in small.items() if axis in OPERATOR_AXES[op]}, **axes})
-    return OPERATORS[op](case)
+    return operator_for(case)(case)
 
 
 @settings(max_examples=300)
@@ -50,7 +50,7 @@ def build(op="embedding_bag", **axes):
 def test_torch_passes_the_check_on_any_case(op, axes):
     case = Case({"op": op, **{axis: value for axis, value in axes.items() if axis in OPERATOR_AXES[op]}})
     assume(why_never_valid(case) is None)
-    operator = OPERATORS[op](case)
+    operator = operator_for(case)(case)
     operator.check()
     assert operator.lookups == operator.inputs.ids.shape[1]
 

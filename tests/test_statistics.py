@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from bagbench.analysis.estimates import Estimate, paired_estimate, stored_estimate, weighted_estimate
+from bagbench.analysis.estimates import Estimate, borrow_strength, paired_estimate, stored_estimate, weighted_estimate
 from bagbench.analysis.planning import plan_turns
 from bagbench.analysis.verdicts import ERROR_RATE, MOST_PAIRS, judge
 from bagbench.measure.samples import Visit
@@ -62,13 +62,13 @@ def stored_sweep(random, truth, machine):
     """Each case follows the machine with its own slope, and each run has some drift of its own."""
     estimates = []
     for _ in range(CASES):
-        slope, sides = random.normal(0.65, 0.2), []
+        slope, noise, sides = random.normal(0.65, 0.2), 0.035 * random.lognormal(0, 0.3), []
         for change, state in ((0, 0), (math.log1p(truth), math.log(machine))):
             levels = state + random.choice([0, 0.6], 6, p=[0.8, 0.2]) + random.normal(0, 0.03, 6)
-            times = np.exp(change + slope * levels + random.normal(0, 0.01) + random.normal(0, 0.04, 6))
+            times = np.exp(change + slope * levels + random.normal(0, 0.01) + random.normal(0, noise, 6))
             sides.append([Visit(n, [times[n]], {"calls": math.exp(levels[n])}) for n in range(6)])
         estimates.append(stored_estimate(*sides, ["calls"], on_gpu=False))
-    return judge(estimates, np.full(CASES, 0.05), sequential=False)
+    return judge(borrow_strength(estimates), np.full(CASES, 0.05), sequential=False)
 
 
 @pytest.mark.parametrize("machine", [1.0, 1.8])

@@ -185,7 +185,7 @@ def test_default_varies_every_axis_alike_on_both_devices():
     constant = {
         axis for axis in OPERATOR_AXES["embedding_bag"] if len({case[axis] for case in cases if axis in case}) == 1
     }
-    assert constant <= {"batches", "seed", "flush_l2", "impl"}
+    assert constant <= {"batches", "seed", "flush_l2", "impl", "max_rows"}
 
 
 def test_upstream_has_120_cases():

@@ -1,12 +1,15 @@
-"""Caffe2's sparse-lengths operators, on tensors.
+"""Caffe2's embedding operators, on tensors.
 
-`indices` is cut into consecutive bags whose sizes are `lengths`. An empty bag gives zeros.
+In the sparse-lengths operators, `indices` is cut into consecutive bags whose sizes are `lengths`.
+An empty bag gives zeros.
 """
+
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 
-__all__ = ["sparse_lengths_mean", "sparse_lengths_sum", "sparse_lengths_weighted_sum"]
+__all__ = ["bucketize", "index_hash", "sparse_lengths_mean", "sparse_lengths_sum", "sparse_lengths_weighted_sum"]
 
 _INDEX_TYPES = (torch.int32, torch.int64)
 
@@ -67,3 +70,31 @@ def sparse_lengths_weighted_sum(
     if weights.shape != indices.shape:
         raise ValueError(f"weights must have one entry for each of {len(indices)} indices, not {tuple(weights.shape)}")
     return _pool(table, indices, lengths, "sum", weights, sparse)
+
+
+def _bucketize(values: torch.Tensor, boundaries: torch.Tensor) -> torch.Tensor:
+    return torch.bucketize(values, boundaries, out_int32=True).masked_fill(values.isnan(), 0)
+
+
+def bucketize(values: torch.Tensor, boundaries: Sequence[float] | torch.Tensor) -> torch.Tensor:
+    """For each float32 value, the number of boundaries strictly below it, as int32. NaN gives 0."""
+    if values.dtype != torch.float32:
+        raise ValueError(f"values must be float32, not {values.dtype}")
+    edges = torch.as_tensor(boundaries, dtype=torch.float32, device=values.device)
+    if edges.dim() != 1 or bool(edges.isnan().any()) or bool((edges[1:] < edges[:-1]).any()):
+        raise ValueError("boundaries must be a flat list of numbers that never decrease")
+    return _bucketize(values.contiguous(), edges.contiguous())
+
+
+def index_hash(indices: torch.Tensor, seed: int, modulo: int) -> torch.Tensor:
+    """Each id hashed into [0, modulo). The arithmetic wraps at the ids' width, so int32 and int64 differ."""
+    if indices.dtype not in _INDEX_TYPES:
+        raise ValueError(f"indices must be int32 or int64, not {indices.dtype}")
+    bits = 32 if indices.dtype == torch.int32 else 64
+    half = 1 << (bits - 1)
+    if not 0 < modulo < half:
+        raise ValueError(f"modulo must be positive and fit {indices.dtype}, but is {modulo}")
+    state = torch.full_like(indices, (int(seed) * 0xDEADBEEF + half) % (2 * half) - half)
+    for shift in range(0, bits, 8):
+        state = state * 65537 + (indices >> shift).to(torch.int8)
+    return state.remainder(modulo)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bagbench.analysis import cautions
-from bagbench.analysis.estimates import Estimate, paired_estimate, stored_estimate
+from bagbench.analysis.estimates import Estimate, borrow_strength, paired_estimate, stored_estimate
 from bagbench.analysis.thresholds import Thresholds
 from bagbench.analysis.verdicts import Judgement, judge, judge_without_noise
 from bagbench.cases.case import Case
@@ -79,6 +79,8 @@ class Comparison:
     def _judged(self, ids: list[str]) -> pd.DataFrame:
         pairs = [(self.base.outcomes[case_id], self.new.outcomes[case_id]) for case_id in ids]
         estimates = [self._estimate(base, new) for base, new in pairs]
+        if not self.paired:
+            estimates = borrow_strength(estimates)
         limits = np.array([self.thresholds.of(case_id) for case_id in ids], dtype=np.float64)
         if self.foreign:
             limits = np.maximum(limits, self.thresholds.foreign)

@@ -8,6 +8,10 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import digamma, polygamma
+
 from bagbench.measure.samples import Visit
 
 # How a case's time follows the yardsticks, before its own samples are seen: the mean and spread of that slope over
@@ -17,6 +21,7 @@ _USUAL_SLOPE, _SLOPE_SPREAD = 0.65, 0.25
 _LEAST_DRIFT = 0.01
 _DRIFT_PER_NOISE = 0.3
 _DRIFT_WITHOUT_YARDSTICKS = 0.05
+_FEWEST_TO_BORROW_FROM, _MOST_BORROWED_FREEDOM = 20, 12
 
 
 class Estimate(NamedTuple):
@@ -62,6 +67,33 @@ def machine_level(visit: Visit, yardsticks: Sequence[str]) -> float:
 def _centred(values: list[float]) -> tuple[float, list[float]]:
     mean = sum(values) / len(values)
     return mean, [value - mean for value in values]
+
+
+def _prior_freedom(logs: NDArray[np.float64], freedom: NDArray[np.float64]) -> float:
+    """How alike the cases' true variances are, by Smyth's (2004) method of moments."""
+    excess = float(np.var(logs, ddof=1) - np.mean(polygamma(1, freedom / 2)))
+    candidates = np.linspace(_MOST_BORROWED_FREEDOM, 0.1, 120)
+    return float(candidates[np.abs(polygamma(1, candidates / 2) - excess).argmin()])
+
+
+def borrow_strength(estimates: list[Estimate]) -> list[Estimate]:
+    """A few processes say little about one case's noise, but a sweep's cases share a machine.
+
+    This is the moderated t of Smyth (2004), except that a noisy case keeps its own, larger error.
+    """
+    usable = [estimate for estimate in estimates if estimate.error > 0]
+    if len(usable) < _FEWEST_TO_BORROW_FROM:
+        return estimates
+    errors, freedom = np.array([(estimate.error, estimate.freedom) for estimate in usable]).T
+    logs = 2 * np.log(errors) - digamma(freedom / 2) + np.log(freedom / 2)
+    borrowed = _prior_freedom(logs, freedom)
+    usual = math.exp(logs.mean() + digamma(borrowed / 2) - math.log(borrowed / 2))
+
+    def moderated(own: Estimate) -> Estimate:
+        pooled = math.sqrt((borrowed * usual + own.freedom * own.error**2) / (borrowed + own.freedom))
+        return own._replace(error=max(own.error, pooled), freedom=own.freedom + borrowed)
+
+    return [moderated(estimate) if estimate.error > 0 else estimate for estimate in estimates]
 
 
 def stored_estimate(base: Sequence[Visit], new: Sequence[Visit], yardsticks: Sequence[str], on_gpu: bool) -> Estimate:

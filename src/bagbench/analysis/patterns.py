@@ -39,9 +39,9 @@ def _conditions(cases: pd.DataFrame) -> Iterator[_Condition]:
     for axis in dict.fromkeys(name for name in (*_ADJECTIVES, *AXES) if name in cases and name not in SIZE_AXES):
         values = cases[axis].dropna().unique()
         for value in values if len(values) <= _MOST_VALUES else []:
-            yield _Condition(axis, _words(axis, value), cases[axis].eq(value).fillna(False).to_numpy(bool))
+            yield _Condition(axis, _words(axis, value), cases[axis].isin([value]).to_numpy(bool))
     for axis in (name for name in SIZE_AXES if name in cases):
-        sizes = cases[axis].to_numpy(dtype=float, na_value=np.nan)
+        sizes = pd.to_numeric(cases[axis], errors="coerce").to_numpy(dtype=float, na_value=np.nan)
         steps = np.unique(sizes[~np.isnan(sizes)])
         for step in steps[:: 1 + len(steps) // _MOST_VALUES]:
             yield _Condition(axis, f"{axis} up to {step:,.0f}", sizes <= step)

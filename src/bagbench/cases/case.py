@@ -1,18 +1,38 @@
 """One benchmark case: an operator and a value for each of its axes."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from bagbench.cases.axes import AXES, OPERATOR_AXES
+from bagbench.cases.axes import AXES, OPERATOR_AXES, PER_TABLE_AXES, POOLING_AXES
 
 _POSITION = {name: position for position, name in enumerate(AXES)}
+_LONGEST_LIST = 32  # characters; a longer list stands in an id as its length and a digest
 
 
 def axis_label(name: str, value: object) -> str:
     """How one axis reads in an id. It uses only characters that `pytest -k` accepts."""
     if name in ("op", "phase", "device"):
         return str(value)
-    return name if value is True else f"{name}:{value}"
+    if isinstance(value, tuple):
+        spelled = "+".join(map(str, value))
+        short = f"{len(value)}x{hashlib.sha256(spelled.encode()).hexdigest()[:8]}"
+        value = f"[{spelled}]" if len(spelled) <= _LONGEST_LIST else f"[{short}]"
+    return name if value is True else f"no_{name}" if value is False else f"{name}:{value}"
+
+
+def _canonical(given: Mapping[str, Any]) -> dict[str, Any]:
+    """One spelling for one workload."""
+    parameters = {name: tuple(value) if isinstance(value, list) else value for name, value in given.items()}
+    lists = {name: parameters[name] for name in PER_TABLE_AXES if isinstance(parameters.get(name), tuple)}
+    if lists and parameters["op"] == "dlrm":
+        parameters.setdefault("tables", max(map(len, lists.values())))
+    for name, entries in lists.items():
+        if len(set(entries)) == 1 and len(entries) == parameters.get("tables", 1):
+            parameters[name] = entries[0]
+    if parameters["op"] == "bucket_weighted" and not parameters.get("pooled"):
+        return {name: value for name, value in parameters.items() if name not in POOLING_AXES}
+    return parameters
 
 
 def _shows_in_id(name: str, value: object) -> bool:
@@ -27,12 +47,15 @@ class Case(Mapping[str, Any]):
     tool's file has a `name`, which is its id.
     """
 
-    def __init__(self, parameters: Mapping[str, Any]) -> None:
+    def __init__(self, parameters: Mapping[str, Any], data: list[dict[str, Any]] | None = None) -> None:
+        self.data = data  # for each table, what `distribution` is a digest of; it is not stored
         self.op: str = parameters["op"]
         known_axes = () if "name" in parameters else OPERATOR_AXES.get(self.op, ())
         defaults = {name: AXES[name].default for name in known_axes}
-        self._parameters = {"op": self.op, **defaults, **parameters}
+        self._parameters = {"op": self.op, **defaults, **_canonical(parameters)}
         shown = [name for name, value in self._parameters.items() if name != "op" and _shows_in_id(name, value)]
+        if self.op == "bucket_weighted" and not self.get("pooled"):
+            shown = [name for name in shown if name not in POOLING_AXES]
         # The device comes last, so that a whole id given to -k is no prefix of its variants.
         shown.sort(key=lambda name: (name == "device", _POSITION.get(name, len(AXES)), name))
         self.labels = {name: axis_label(name, self._parameters[name]) for name in shown}

@@ -47,7 +47,7 @@ def select(sweep: Sweep, keyword: str = "", devices: Sequence[str] = (), flush_l
         sweep = _on_devices(sweep, devices)
     cases = sweep.cases
     if flush_l2:
-        flushed = (Case({**case, "flush_l2": True}) if case.on_cuda else case for case in cases)
+        flushed = (Case({**case, "flush_l2": True}, case.data) if case.on_cuda else case for case in cases)
         cases = tuple({case.id: case for case in flushed}.values())
     if keyword.strip():
         matches = keyword_matcher(keyword)

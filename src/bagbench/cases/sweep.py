@@ -3,15 +3,16 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from bagbench.cases import values
-from bagbench.cases.axes import AXES, OPERATOR_AXES
+from bagbench.cases.axes import AXES, OPERATOR_AXES, readers
 from bagbench.cases.case import Case
+from bagbench.cases.sources import Sources
 from bagbench.cases.toml import TomlFile
 from bagbench.cases.validity import why_never_valid
 from bagbench.cases.values import Reader, Value
@@ -20,6 +21,7 @@ from bagbench.files import read_text
 from bagbench.units import plural
 
 MOST_CASES = 100_000
+_TOP_LEVEL = ("sweep", "require", "processes")
 
 Grid = dict[str, list[Value]]
 
@@ -30,6 +32,7 @@ class Sweep:
     cases: tuple[Case, ...]
     dropped: Counter[str]  # why combinations can never be valid, and how many
     required_devices: frozenset[str]
+    processes: int | None = None
 
     def dropped_notes(self) -> list[str]:
         return [f"dropped {plural(count, 'combination')}: {reason}" for reason, count in self.dropped.items()]
@@ -72,33 +75,34 @@ def _read_block(file: TomlFile, index: int, block: dict[str, Any]) -> list[Grid]
         fix = f"Rename '{misspelt}' to 'op'." if misspelt else 'Add one, such as op = "embedding_bag".'
         raise InputError(f"{file.place('sweep', index)}: has no 'op'. {fix}")
     operators = _read_list(block["op"], values.one_of(*OPERATOR_AXES), partial(file.place, "sweep", index, "op"))
-    grid: Grid = {}
-    for key, raw in block.items():
-        if key == "op":
-            continue
-        for op in map(str, operators):
-            if key not in OPERATOR_AXES[op]:
+    grids = []
+    for op in map(str, operators):
+        known = readers(op)
+        grid: Grid = {"op": [op]}
+        for key in (key for key in block if key != "op"):
+            if key not in known:
                 owners = [other for other, axes in OPERATOR_AXES.items() if key in axes]
                 belongs = f" It belongs to {', '.join(owners)}." if owners else ""
                 raise InputError(
-                    f"{file.place('sweep', index, key)}: {op} has no such axis.{belongs} "
-                    f"{suggest(key, OPERATOR_AXES[op])}"
+                    f"{file.place('sweep', index, key)}: {op} has no such axis.{belongs} {suggest(key, known)}"
                 )
-        grid[key] = _read_list(raw, AXES[key].read, partial(file.place, "sweep", index, key))
-    return [{"op": [op], **grid} for op in operators]
+            grid[key] = _read_list(block[key], known[key], partial(file.place, "sweep", index, key))
+        grids.append(grid)
+    return grids
 
 
-def _read_grids(file: TomlFile) -> list[Grid]:
+def _read_grids(file: TomlFile) -> list[tuple[int, Grid]]:
+    """Each with the number of its block."""
     for key in file.content:
-        if key not in ("sweep", "require"):
-            fix = "Put it under a [[sweep]] line." if key in AXES or key == "op" else suggest(key, ["sweep", "require"])
+        if key not in _TOP_LEVEL:
+            fix = "Put it under a [[sweep]] line." if key in AXES or key == "op" else suggest(key, _TOP_LEVEL)
             raise InputError(f"{file.path}: unknown top-level key '{key}'. {fix}")
     blocks = file.content.get("sweep", [])
     if not isinstance(blocks, list) or not all(isinstance(block, dict) for block in blocks):
         raise InputError(f"{file.path}: each sweep must begin with [[sweep]], in double brackets.")
     if not blocks:
         raise InputError(f'{file.path}: selects nothing. Add a [[sweep]] line, and under it op = "embedding_bag".')
-    return [grid for index, block in enumerate(blocks) for grid in _read_block(file, index, block)]
+    return [(index, grid) for index, block in enumerate(blocks) for grid in _read_block(file, index, block)]
 
 
 def _required_devices(file: TomlFile, grids: list[Grid]) -> frozenset[str]:
@@ -109,24 +113,41 @@ def _required_devices(file: TomlFile, grids: list[Grid]) -> frozenset[str]:
     return frozenset(map(str, required))
 
 
+def _processes(file: TomlFile) -> int | None:
+    try:
+        return values.whole_number(1, 1000)(file.content["processes"]) if "processes" in file.content else None
+    except InputError as error:
+        raise InputError(f"{file.path}: processes: {error}") from None
+
+
+def _cross(file: TomlFile, numbered: list[tuple[int, Grid]]) -> Iterator[Case]:
+    with Sources(file.path.parent) as sources:
+        for index, grid in numbered:
+            try:
+                yield from (
+                    sources.to_case(dict(zip(grid, point, strict=True))) for point in itertools.product(*grid.values())
+                )
+            except InputError as error:
+                raise InputError(f"{file.place('sweep', index)}: {error}") from None
+
+
 def load_sweep(name: str, folder: Path | None = None) -> Sweep:
     file = TomlFile(find_sweep(name, folder or Path.cwd()))
-    grids = _read_grids(file)
+    numbered = _read_grids(file)
+    grids = [grid for _, grid in numbered]
     size = sum(math.prod(map(len, grid.values())) for grid in grids)
     if size > MOST_CASES:
         raise InputError(
             f"{file.path}: crosses to {size:,} cases, and the limit is {MOST_CASES:,}. "
             "Shorten the lists, or vary them in separate [[sweep]] blocks, which add up instead of crossing."
         )
-    crossed = (
-        Case(dict(zip(grid, point, strict=True))) for grid in grids for point in itertools.product(*grid.values())
-    )
-    judged = [(case, why_never_valid(case)) for case in {case.id: case for case in crossed}.values()]
+    judged = [(case, why_never_valid(case)) for case in {case.id: case for case in _cross(file, numbered)}.values()]
     sweep = Sweep(
         name=file.path.stem,
         cases=tuple(case for case, reason in judged if reason is None),
         dropped=Counter(reason for _, reason in judged if reason is not None),
         required_devices=_required_devices(file, grids),
+        processes=_processes(file),
     )
     if not sweep.cases:
         raise InputError(

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from bagbench.errors import InputError, suggest
 
-Value = bool | int | float | str | None
+Value = bool | int | float | str | tuple[float, ...] | None
 Reader = Callable[[object], Value]
 
 LARGEST_COUNT = 2**53
@@ -78,6 +78,33 @@ def or_word(word: str, reader: Reader) -> Reader:
     return read
 
 
+def path(raw: object) -> str:
+    if not isinstance(raw, str) or not raw.strip() or "\0" in raw:
+        raise _wrong(raw, "a path. Write one in quotes")
+    return raw
+
+
+def one_or_list(reader: Callable[[object], int]) -> Reader:
+    """A list inside the swept list is one value, with an entry for each table."""
+
+    def read(raw: object) -> Value:
+        return tuple(map(reader, raw)) if isinstance(raw, list) and raw else reader(raw)
+
+    return read
+
+
+def boundaries(raw: object) -> Value:
+    """A count, or a list inside the swept list."""
+    if not isinstance(raw, list):
+        try:
+            return whole_number(0, 2**24)(raw)
+        except InputError as error:
+            raise InputError(f"{error} Give a count, or the values in double brackets: [[0.1, 0.5]].") from None
+    if not raw or not all(type(edge) in (int, float) and abs(edge) < 1e38 for edge in raw) or sorted(raw) != raw:
+        raise _wrong(raw, "a list of finite numbers that never decrease")
+    return tuple(map(float, raw))
+
+
 def device(raw: object) -> str:
     match = re.fullmatch(r"cuda:([0-9]{1,3})", _word(raw) or "")
     if not match:
@@ -87,8 +114,10 @@ def device(raw: object) -> str:
 
 def distribution(raw: object) -> str:
     name, _, argument = (_word(raw) or "").partition(":")
+    if name == "reuse" and argument:
+        return f"reuse:{str(raw).strip().partition(':')[2]}"  # a path keeps its letter case
     if name != "zipf" or not argument:
-        return one_of("uniform", "zipf")(raw)
+        return one_of("uniform", "zipf", "meta2021", "meta2022", "reuse:FILE")(raw)
     try:
         exponent = float(argument)
     except ValueError:

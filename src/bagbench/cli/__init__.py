@@ -8,8 +8,10 @@ import click
 from bagbench.cli.ab import ab_command
 from bagbench.cli.compare import compare_command
 from bagbench.cli.list import list_command
+from bagbench.cli.report import report_command
 from bagbench.cli.run import run_command
 from bagbench.cli.selfcheck import selfcheck_command
+from bagbench.cli.trace import trace_command
 from bagbench.errors import InputError
 
 INTERRUPTED = 130
@@ -36,5 +38,13 @@ def main() -> None:
     """
 
 
-for command in (run_command, list_command, compare_command, ab_command, selfcheck_command):
+for command in (
+    run_command,
+    list_command,
+    compare_command,
+    ab_command,
+    selfcheck_command,
+    report_command,
+    trace_command,
+):
     main.add_command(command)

@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,4 +32,5 @@ def compare_command(base: Path, new: Path, thresholds: Thresholds) -> "Compariso
     """
     from bagbench.jobs.compare import compare_files
 
+    gc.disable()  # two large runs are millions of objects, which the collector would walk again and again
     return compare_files(base, new, thresholds)

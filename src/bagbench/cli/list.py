@@ -9,5 +9,9 @@ from bagbench.units import plural
 @sweep_options
 def list_command(sweep: Sweep) -> None:
     """Print a sweep's case ids, one a line. Measures nothing."""
+    from bagbench.report.progress import warn
+    from bagbench.workloads.notes import workload_warnings
+
+    warn(workload_warnings(sweep.cases))
     click.echo("\n".join(case.id for case in sweep.cases))
     click.echo("\n".join([plural(len(sweep.cases), "case"), *sweep.dropped_notes()]), err=True)

@@ -66,7 +66,9 @@ def settings_options(command: Command) -> Command:
     @functools.wraps(command)
     def wrapper(**given: Any) -> Any:
         chosen = {field.name: given.pop(field.name) for field in fields(Settings) if field.name in given}
-        return command(settings=Settings(**chosen), **given)
+        return command(
+            settings=Settings.choose(given["sweep"].processes if "sweep" in given else None, **chosen), **given
+        )
 
     return with_options(
         wrapper,

@@ -13,9 +13,9 @@ _COUNT = click.IntRange(min=1)
 @click.command("run")
 @sweep_options
 @click.option("--out", type=PATH, metavar="FILE", help=HELP["out"])
-@click.option("--processes", type=_COUNT, default=Settings.processes, help=HELP["processes"])
-@click.option("--max-time", type=Seconds(), default=Settings.max_time, show_default=True, help="Timed seconds a case.")
-@click.option("--min-rounds", type=_COUNT, default=Settings.min_rounds, show_default=True, help="Least samples a case.")
+@click.option("--processes", type=_COUNT, help=HELP["processes"])
+@click.option("--max-time", type=Seconds(), help="Timed seconds a case (default: 8 ms a process).")
+@click.option("--min-rounds", type=_COUNT, help="Least samples a case (default: 3 a process).")
 @settings_options
 def run_command(sweep: Sweep, out: Path | None, settings: Settings) -> None:
     """Measure a sweep, and store the run."""

@@ -16,10 +16,11 @@ from bagbench.files import ensure_writable
 from bagbench.jobs.recording import Recorder, new_runs, terminate_as_interrupt
 from bagbench.measure.engine import Engine
 from bagbench.measure.settings import Settings, Side
-from bagbench.report.progress import ProgressBar
+from bagbench.report.progress import ProgressBar, warn
 from bagbench.results.run import Run
 from bagbench.results.writer import default_name
 from bagbench.units import plural
+from bagbench.workloads.notes import workload_warnings
 
 _SECONDS_PER_CASE, _LEAST_BUDGET = 4.0, 60.0
 _PAIRS_IN_A_BUDGET = 45  # if pairs cost nothing but their turns
@@ -81,6 +82,7 @@ def measure_pair(
     start = time.monotonic()
     if folder:
         ensure_writable(folder / "run.json")
+    warn(workload_warnings(sweep.cases))
     with terminate_as_interrupt(), ProgressBar() as bar, Engine(sweep, sides, paired_settings(settings)) as engine:
         runs = paired_runs(engine)
         for run, side in zip(runs, sides, strict=True):

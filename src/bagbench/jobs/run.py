@@ -10,9 +10,10 @@ from bagbench.files import ensure_writable
 from bagbench.jobs.recording import Recorder, new_runs, terminate_as_interrupt
 from bagbench.measure.engine import Engine
 from bagbench.measure.settings import Settings, Side
-from bagbench.report.progress import ProgressBar
+from bagbench.report.progress import ProgressBar, warn
 from bagbench.results.run import Run
 from bagbench.results.writer import default_name
+from bagbench.workloads.notes import workload_warnings
 
 
 def _seconds_left(engine: Engine, cases: int, visited: int) -> float:
@@ -24,6 +25,7 @@ def _seconds_left(engine: Engine, cases: int, visited: int) -> float:
 def run_sweep(sweep: Sweep, settings: Settings, out: Path | None, folder: Path, side: Side | None = None) -> Run:
     """The run goes to `out`, or else gets a new name in `folder`."""
     ensure_writable(out or folder / "run.json")
+    warn(workload_warnings(sweep.cases))
     with terminate_as_interrupt(), ProgressBar() as bar, Engine(sweep, [side or Side()], settings) as engine:
         (run,) = new_runs(engine)
         run.path = out or folder / default_name(run)

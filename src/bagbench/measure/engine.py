@@ -11,6 +11,7 @@ from typing import Any
 
 from bagbench.cases.case import Case
 from bagbench.cases.sweep import Sweep
+from bagbench.cases.tables import devices_of
 from bagbench.measure import capacity, host
 from bagbench.measure.process import CaseError
 from bagbench.measure.samples import Visit
@@ -21,6 +22,7 @@ _REWARM_BELOW_SECONDS = 0.004  # a longer call outgrows the caches by itself
 _LONGEST_REQUEST_SECONDS = 0.1
 _MOST_AT_ONCE = 3  # workers of one side; each waits with about 300 MB
 _MOST_CUDA_CALLS = 64  # half of them must fit the launch queue while the stream is held
+_COMPILE_SLACK = 10  # times the timeout
 _SLOWEST_BYTES_PER_SECOND = 50e6  # large cases get this much longer before they count as hung
 
 
@@ -88,6 +90,8 @@ class Engine:
             for outcome in seat.outcomes.values():
                 if outcome.case["device"] in missing:
                     outcome.give_up("skipped", f"there is no device {outcome.case['device']}")
+                elif not capacity.has_device(devices_of(outcome.case)[-1], seat.environment["gpus"]):
+                    outcome.give_up("skipped", f"there is no device {devices_of(outcome.case)[-1]}")
                 elif outcome.case["threads"] > len(self._cores):
                     outcome.give_up("skipped", f"needs {outcome.case['threads']} cores, and has {len(self._cores)}")
 
@@ -145,20 +149,23 @@ class Engine:
         self._staff(large_blocks=False)
         allocator = self.settings.allocator
         for seat in self._seats_for(case):
-            if footprint := self.ask(seat, case, "footprint", case=dict(case)):
+            if footprint := self.ask(seat, case, "footprint", case=dict(case), data=case.data):
                 if reason := capacity.why_too_large(case, footprint, free_memory, len(self.seats), allocator):
                     for other in self._seats_for(case):
                         other.outcomes[case.id].give_up("skipped", reason)
                     return
+                slack = _COMPILE_SLACK if case["impl"] == "compile" else 1
                 size = footprint["resident"] + footprint["per_call"] + footprint["host"]
-                self._timeouts[case.id] = self.settings.timeout + size / _SLOWEST_BYTES_PER_SECOND
+                self._timeouts[case.id] = self.settings.timeout * slack + size / _SLOWEST_BYTES_PER_SECOND
                 if allocator == "retain" and not case.on_cuda and footprint["largest_block"] >= host.LARGE_BLOCK:
                     self._large_blocks.add(case.id)
 
     def _prepare(self, seat: Seat, case: Case) -> None:
         outcome, seat.has_measured = seat.outcomes[case.id], True
         cores = self._cores[: case["threads"] + case.on_cuda] if self.settings.pin else []  # autograd's CUDA thread
-        built = self.ask(seat, case, "prepare", case=dict(case), cores=cores, check=outcome.digest is None)
+        built = self.ask(
+            seat, case, "prepare", case=dict(case), data=case.data, cores=cores, check=outcome.digest is None
+        )
         if built and outcome.digest not in (None, built["digest"]):
             outcome.give_up("failed", "its inputs differed from one process to the next")
         elif built:

@@ -9,7 +9,7 @@ from bagbench.cases.case import Case
 Status = Literal["measured", "failed", "unsupported", "skipped", "pending"]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Visit:
     """One process's samples of one case, in seconds per call and in the order taken."""
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 METHOD_VERSION = 1  # raise it whenever the same build on the same machine would get different times
 ALLOCATORS = ("retain", "system")
@@ -10,13 +11,23 @@ ALLOCATORS = ("retain", "system")
 
 @dataclass(frozen=True)
 class Settings:
-    processes: int = 6  # fresh workers that sample each case
-    max_time: float = 0.048  # seconds of timed calls for each case, over all processes
-    min_rounds: int = 18  # samples of each case, over all processes; it outranks max_time
+    processes: int = 12  # fresh workers that sample each case
+    max_time: float = 0.096  # seconds of timed calls for each case, over all processes
+    min_rounds: int = 36  # samples of each case, over all processes; it outranks max_time
     min_time: float = 0.001  # seconds in one sample
     timeout: float = 60.0  # seconds without an answer before a kernel counts as hung; more is allowed for large cases
     allocator: str = "retain"
     pin: bool = True
+
+    @classmethod
+    def choose(cls, sweep_processes: int | None, **chosen: Any) -> "Settings":
+        """What is None takes its default. Times and rounds default to the same for each process, however many."""
+        given = {name: value for name, value in chosen.items() if value is not None}
+        processes = given.pop("processes", sweep_processes or cls.processes)
+        scale = processes / cls.processes
+        return cls(
+            processes, **{"max_time": cls.max_time * scale, "min_rounds": round(cls.min_rounds * scale), **given}
+        )
 
 
 @dataclass(frozen=True)
@@ -36,7 +47,7 @@ HELP = {
     "device": "Only cases on this device, which must then be present. May be repeated.",
     "flush_l2": "Flush the GPU's L2 cache before each call.",
     "out": "Store the run in this file, not under results/.",
-    "processes": f"Fresh worker processes that sample each case (default {Settings.processes}).",
+    "processes": f"Fresh worker processes that sample each case (default: the sweep's, else {Settings.processes}).",
     "allocator": "retain (default): glibc keeps freed memory, so no page faults are timed. system: leave it be.",
     "no_pin": "Do not pin workers to cores.",
     "timeout": f"Seconds before a kernel counts as hung (default {Settings.timeout:.0f}; large cases get more).",

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from bagbench.cases.case import Case
@@ -15,7 +15,9 @@ _LACKING = re.compile(
 
 
 def is_unsupported(error: Exception) -> bool:
-    """Whether torch says that it lacks a feature. Any other error is a failure."""
+    """Whether torch says that it lacks a feature, or its compiler gives up. Any other error is a failure."""
+    if type(error).__module__ in ("torch._dynamo.exc", "torch._inductor.exc"):
+        return True
     return isinstance(error, NotImplementedError) or (
         isinstance(error, RuntimeError) and _LACKING.search(str(error).partition("\n")[0]) is not None
     )
@@ -29,6 +31,16 @@ class Footprint:
     per_call: int  # on the device, allocated and freed by each call
     host: int  # inputs in numpy, and the reference
     largest_block: int  # the largest tensor that a call allocates
+
+    @classmethod
+    def together(cls, parts: Sequence["Footprint"]) -> "Footprint":
+        """Parts that live side by side, and are checked one after another."""
+        return cls(
+            sum(part.resident for part in parts),
+            sum(part.per_call for part in parts),
+            max(part.host for part in parts),
+            max(part.largest_block for part in parts),
+        )
 
 
 class Operator(ABC):
@@ -45,10 +57,6 @@ class Operator(ABC):
     @classmethod
     @abstractmethod
     def footprint(cls, case: Case) -> Footprint: ...
-
-    @classmethod
-    def devices(cls, case: Case) -> list[str]:
-        return [case["device"]]
 
     @abstractmethod
     def check(self) -> None:

@@ -1,19 +1,24 @@
 """torch.nn.functional.embedding."""
 
-from functools import partial
-
 import torch
 import torch.nn.functional as F
 
 from bagbench.cases.case import Case
+from bagbench.operators.compiling import under
 from bagbench.operators.reference import Expected, PooledLookup
 from bagbench.operators.table import Forward, TableOperator
 
 
 class Embedding(TableOperator):
     def bind(self, batches: torch.Tensor) -> list[Forward]:
-        options = {"padding_idx": self.case["padding_idx"], "sparse": self.case["sparse"]}
-        return [partial(F.embedding, ids, self.table, **options) for ids in batches.unbind()]
+        embedding = under(self.case["impl"], F.embedding)
+        table, padding, sparse = self.table, self.case["padding_idx"], self.case["sparse"]
+
+        # A closure: a partial would add several percent to the smallest calls.
+        def call_for(ids: torch.Tensor) -> Forward:
+            return lambda: embedding(ids, table, padding, sparse=sparse)
+
+        return list(map(call_for, batches.unbind()))
 
     def expected_output(self, reference: PooledLookup) -> Expected:
         # An exact copy, of the padding row too: padding only stops the gradient.

@@ -27,6 +27,14 @@ class Expected:
     def scaled(self, factor: float | Doubles) -> "Expected":
         return Expected(self.values * factor, self.magnitude * np.abs(factor), self.terms + 1)
 
+    def summed_into(self, entries: Ints, size: int) -> "Expected":
+        """A vector whose entry `entries[k]` collects value k."""
+        terms = np.bincount(entries, minlength=size) + self.terms.max(initial=0)
+        values, magnitude = (
+            np.bincount(entries, part, size).astype(np.float64) for part in (self.values, self.magnitude)
+        )
+        return Expected(values, magnitude, terms)
+
     def __add__(self, other: "Expected") -> "Expected":
         return Expected(self.values + other.values, self.magnitude + other.magnitude, self.terms + other.terms)
 

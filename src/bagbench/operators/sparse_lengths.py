@@ -5,6 +5,7 @@ from functools import partial
 import torch
 
 from bagbench.functional import _pool
+from bagbench.operators.compiling import under
 from bagbench.operators.table import Forward, TableOperator
 from bagbench.operators.tensors import to_tensor
 
@@ -12,8 +13,8 @@ from bagbench.operators.tensors import to_tensor
 class SparseLengthsSum(TableOperator):
     def bind(self, batches: torch.Tensor) -> list[Forward]:
         lengths = to_tensor(self.inputs.lengths, "int32", self.case["device"])
-        sparse = self.case["sparse"]
-        return [partial(_pool, self.table, ids, lengths, "sum", self.weights, sparse) for ids in batches.unbind()]
+        pool, sparse = under(self.case["impl"], _pool), self.case["sparse"]
+        return [partial(pool, self.table, ids, lengths, "sum", self.weights, sparse) for ids in batches.unbind()]
 
 
 class SparseLengthsWeightedSum(SparseLengthsSum):

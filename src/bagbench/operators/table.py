@@ -10,9 +10,10 @@ import torch
 
 from bagbench.cases.axes import ITEM_BYTES
 from bagbench.cases.case import Case
+from bagbench.cases.tables import row_count
 from bagbench.operators.base import Call, Footprint, Operator
 from bagbench.operators.check import GradientRows, check_values, require_form, rows_of, to_doubles
-from bagbench.operators.reference import Expected, PooledLookup
+from bagbench.operators.reference import Doubles, Expected, PooledLookup
 from bagbench.operators.tensors import tiled, to_tensor
 from bagbench.workloads.lengths import Ints
 from bagbench.workloads.lookup import bag_count, batch_count, digest, draw_lookup, lookup_count
@@ -36,7 +37,7 @@ class TableOperator(Operator):
         self.digest = digest(self.inputs.arrays())
         self.lookups, self.bags = lookup_count(case), bag_count(case)
         self.row_bytes = case["dim"] * ITEM_BYTES[case["dtype"]]
-        self.table = tiled(self.inputs.table_tile, case["rows"], case["dtype"], case["device"])
+        self.table = tiled(self.inputs.table_tile, row_count(case), case["dtype"], case["device"])
         # This flag, not no_grad(), is what selects EmbeddingBag's forward-only kernel.
         self.table.requires_grad_(not case["inference"])
         self.grad_output = tiled(self.inputs.grad_tile, self.bags, case["dtype"], case["device"])
@@ -77,14 +78,20 @@ class TableOperator(Operator):
     @property
     def padding(self) -> int | None:
         index = self.case.get("padding_idx")
-        return None if index is None else int(index % self.case["rows"])
+        return None if index is None else int(index % row_count(self.case))
 
     def expected_output(self, reference: PooledLookup) -> Expected:
         return reference.output()
 
+    def lookup_weights(self) -> Doubles | None:
+        return None if self.weights is None else to_doubles(self.weights)
+
+    def check_weight_gradient(self, actual: torch.Tensor, per_lookup: Expected) -> None:
+        check_values("the weights' gradient", actual, per_lookup)
+
     def _references(self, rows: torch.Tensor) -> Iterator[tuple[slice, PooledLookup]]:
         """A few columns at a time, which keeps the float64 arrays small."""
-        weights = None if self.weights is None else to_doubles(self.weights)
+        weights = self.lookup_weights()
         ids, mode = self.inputs.ids[0], self.case.get("mode", "sum")
         width = _checked_columns(self.case)
         for columns in (slice(start, start + width) for start in range(0, self.case["dim"], width)):
@@ -124,7 +131,7 @@ class TableOperator(Operator):
                 weight_parts.append(reference.weight_gradient(grad_output))
         if weight_parts:
             require_form("the weights' gradient", gradients[1], self.learned[1])
-            check_values("the weights' gradient", gradients[1], reduce(add, weight_parts))
+            self.check_weight_gradient(gradients[1], reduce(add, weight_parts))
 
     def index_bytes(self) -> int:
         """Ids, offsets and weights, which forward and backward each read once."""
@@ -135,28 +142,28 @@ class TableOperator(Operator):
     @classmethod
     def gradient_rows(cls, case: Case) -> int:
         """Rows allocated for the table's gradient."""
-        return lookup_count(case) if case["sparse"] else int(case["rows"])
+        return lookup_count(case) if case["sparse"] else row_count(case)
 
     def backward_rows(self) -> int:
         """Rows read or written for the table's gradient."""
         if self.case["sparse"]:
             return self.bags + self.lookups if self.gradient_rows(self.case) else 0
         added = self.bags if self.case.get("mode") == "max" else self.lookups
-        return int(self.bags + self.case["rows"] + 2 * added)
+        return int(self.bags + row_count(self.case) + 2 * added)
 
     def _bytes_moved(self) -> int:
         forward = self.index_bytes() + (self.lookups + self.bags) * self.row_bytes
         backward = self.index_bytes() + self.backward_rows() * self.row_bytes
-        if self.case.get("grad_on_weights"):
+        if len(self.learned) > 1:
             backward += self.lookups * (self.row_bytes + ITEM_BYTES[self.case["dtype"]])
-        update = 3 * (self.lookups if self.case["sparse"] else self.case["rows"]) * self.row_bytes
+        update = 3 * (self.lookups if self.case["sparse"] else row_count(self.case)) * self.row_bytes
         return int({"forward": forward, "backward": backward, "step": forward + backward + update}[self.case["phase"]])
 
     @classmethod
     def footprint(cls, case: Case) -> Footprint:
         lookups, bags, batches = lookup_count(case), bag_count(case), batch_count(case)
         row_bytes = case["dim"] * ITEM_BYTES[case["dtype"]]
-        table = case["rows"] * row_bytes
+        table = row_count(case) * row_bytes
         graph = bags * (row_bytes + 8 * case["dim"] * (case.get("mode") == "max")) + 8 * (lookups + bags)
         output_rows = 0 if case["phase"] == "backward" else bags
         gradient_rows = 0 if case["phase"] == "forward" else cls.gradient_rows(case)

@@ -11,11 +11,14 @@ def to_tensor(array: NDArray[Any], dtype: str, device: str) -> torch.Tensor:
     return torch.empty(array.shape, dtype=getattr(torch, dtype), device=device).copy_(torch.from_numpy(array))
 
 
-def tiled(tile: NDArray[Any], rows: int, dtype: str, device: str) -> torch.Tensor:
-    """A matrix of `rows` rows that repeats `tile`."""
-    source = to_tensor(tile, dtype, device)
-    matrix = source.new_empty((rows, source.shape[1]))
-    repeats, rest = divmod(rows, len(source))
-    matrix.narrow(0, 0, rows - rest).view(repeats, *source.shape).copy_(source)
-    matrix.narrow(0, rows - rest, rest).copy_(source.narrow(0, 0, rest))
+def fill(matrix: torch.Tensor, tile: NDArray[Any]) -> torch.Tensor:
+    """Repeat `tile` down the rows of `matrix`."""
+    source = matrix.new_empty(tile.shape).copy_(torch.from_numpy(tile))
+    repeats, rest = divmod(len(matrix), len(source))
+    matrix.narrow(0, 0, len(matrix) - rest).view(repeats, *source.shape).copy_(source)
+    matrix.narrow(0, len(matrix) - rest, rest).copy_(source.narrow(0, 0, rest))
     return matrix
+
+
+def tiled(tile: NDArray[Any], rows: int, dtype: str, device: str) -> torch.Tensor:
+    return fill(torch.empty((rows, tile.shape[1]), dtype=getattr(torch, dtype), device=device), tile)

@@ -7,9 +7,10 @@ import torch
 
 from bagbench.cases.case import Case
 from bagbench.cases.sweep import Sweep
+from bagbench.cases.tables import devices_of
 from bagbench.measure import capacity, host
 from bagbench.measure.worker import describe
-from bagbench.operators import OPERATORS
+from bagbench.operators import operator_for
 from bagbench.operators.base import is_unsupported
 
 
@@ -18,10 +19,10 @@ def require_devices(sweep: Sweep) -> None:
 
 
 def run_once(case: Case) -> None:
-    if not capacity.has_device(case["device"], range(torch.cuda.device_count())):
-        pytest.skip(f"there is no device {case['device']}")
-    kind = OPERATORS[case.op]
-    footprint = {**asdict(kind.footprint(case)), "gpu_free": describe.free_gpu_memory(kind.devices(case))}
+    if not capacity.has_device(devices_of(case)[-1], range(torch.cuda.device_count())):
+        pytest.skip(f"there is no device {devices_of(case)[-1]}")
+    kind = operator_for(case)
+    footprint = {**asdict(kind.footprint(case)), "gpu_free": describe.free_gpu_memory(devices_of(case))}
     if reason := capacity.why_too_large(case, footprint, host.free_memory(), 1, "system"):
         pytest.skip(reason)
     threads = torch.get_num_threads()

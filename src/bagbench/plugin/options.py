@@ -33,7 +33,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--device", action="append", default=[], metavar="D", help=HELP["device"])
     add("--flush-l2", action="store_true", help=HELP["flush_l2"])
     add("--out", type=Path, metavar="FILE", help=HELP["out"])
-    add("--processes", type=int, default=Settings.processes, metavar="N", help=HELP["processes"])
+    add("--processes", type=int, metavar="N", help=HELP["processes"])
     add("--allocator", choices=ALLOCATORS, default=Settings.allocator, help=HELP["allocator"])
     add("--no-pin", action="store_true", help=HELP["no_pin"])
     add("--case-timeout", type=float, default=Settings.timeout, metavar="SECONDS", help=HELP["timeout"])
@@ -60,7 +60,7 @@ def refuse_what_cannot_be_honoured(config: pytest.Config, timing: bool) -> None:
         raise InputError(f"{option} cannot be honoured. {why} Leave it out.")
 
 
-def read_settings(config: pytest.Config) -> Settings:
+def read_settings(config: pytest.Config, sweep_processes: int | None) -> Settings:
     typed = _typed_options(config)
     numbers: dict[str, tuple[str, Any]] = {
         "processes": ("--processes", config.getoption("processes")),
@@ -71,7 +71,9 @@ def read_settings(config: pytest.Config) -> Settings:
         if option in typed:
             numbers[name] = option, kind(config.getoption(option))
     for name, (option, value) in numbers.items():
-        if not 0 < value < math.inf and (name, value) != ("max_time", 0):
+        if value is not None and not 0 < value < math.inf and (name, value) != ("max_time", 0):
             raise InputError(f"{option}={value}: give a number above zero.")
     chosen = {name: value for name, (_, value) in numbers.items()}
-    return Settings(**chosen, allocator=config.getoption("allocator"), pin=not config.getoption("no_pin"))
+    return Settings.choose(
+        sweep_processes, **chosen, allocator=config.getoption("allocator"), pin=not config.getoption("no_pin")
+    )

@@ -87,7 +87,7 @@ class SweepPlugin:
         options.refuse_what_cannot_be_honoured(config, timing)
         if timing:
             folder = config.rootpath / "results"
-            self.run = run_sweep(sweep, options.read_settings(config), config.getoption("out"), folder)
+            self.run = run_sweep(sweep, options.read_settings(config, sweep.processes), config.getoption("out"), folder)
         else:
             from bagbench.plugin.in_process import require_devices
 

@@ -1,7 +1,8 @@
 """Progress on stderr: a bar on a terminal, and an occasional line in a log."""
 
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -16,7 +17,8 @@ def _clock(seconds: float) -> str:
 class ProgressBar:
     """Drawn only when told, between measurements: a refreshing thread would compete with them."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_line: float = 5.0) -> None:
+        """`first_line` is how many seconds a log stays quiet."""
         self._console = Console(stderr=True, markup=False, highlight=False)
         columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[status]}")
         self._bar = Progress(
@@ -24,7 +26,8 @@ class ProgressBar:
         )
         self._task = self._bar.add_task("starting", total=1.0, status="")
         self._started = time.monotonic()
-        self._next_draw = self._started + (0 if self._console.is_terminal else 5.0)
+        self._stage = "", self._started
+        self._next_draw = self._started + (0 if self._console.is_terminal else first_line)
 
     def __enter__(self) -> "ProgressBar":
         if self._console.is_terminal:
@@ -48,3 +51,15 @@ class ProgressBar:
         else:
             self._console.print(f"{activity}: {status}")
         self._next_draw = now + (_BAR_SECONDS if self._console.is_terminal else _LOG_SECONDS)
+
+    def advance(self, activity: str, done: float) -> None:
+        """For work whose share done is known. Each new activity is extrapolated from its own start."""
+        if activity != self._stage[0]:
+            self._stage = activity, self._stage[1] if not self._stage[0] else time.monotonic()
+        elif done > 0:
+            self.show(activity, lambda: (time.monotonic() - self._stage[1]) * (1 - done) / done)
+
+
+def warn(warnings: Sequence[str], most: int = 10) -> None:
+    for warning in [*warnings[:most], *[f"and {len(warnings) - most} more like these."] * (len(warnings) > most)]:
+        print(f"Warning: {warning}", file=sys.stderr)

@@ -7,6 +7,7 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from bagbench.cases.axes import PHASES, SIZE_AXES
+from bagbench.cases.case import Case
 from bagbench.measure.samples import Outcome, Status
 from bagbench.report.console import render, table
 from bagbench.results.run import Run
@@ -29,16 +30,28 @@ def _figures(outcome: Outcome) -> dict[str, str]:
     return cells
 
 
+def _entries(size: int | tuple[int, ...]) -> tuple[int, ...]:
+    return size if isinstance(size, tuple) else (size,)
+
+
+def _size(case: Case, axis: str) -> str:
+    """A range, where tables differ."""
+    entries = _entries(case[axis])
+    return "-".join(f"{end:,}" for end in sorted({min(entries), max(entries)})) if axis in case.labels else ""
+
+
 def _group_table(title: str, outcomes: list[Outcome]) -> Table:
-    sizes = [axis for axis in SIZE_AXES if axis in outcomes[0].case]
+    sizes = [axis for axis in SIZE_AXES if any(axis in outcome.case.labels for outcome in outcomes)]
     grid = table(title, ["phase", *sizes, "options"], _figures(outcomes[0]))
     for column in grid.columns[1 : 1 + len(sizes)]:
         column.justify, column.no_wrap = "right", True
     grid.columns[0].no_wrap = True
-    for outcome in sorted(outcomes, key=lambda o: [PHASES.index(o.case["phase"]), *(o.case[axis] for axis in sizes)]):
+    for outcome in sorted(
+        outcomes, key=lambda o: [PHASES.index(o.case["phase"]), *(max(_entries(o.case[axis])) for axis in sizes)]
+    ):
         case = outcome.case
         options = " ".join(label for axis, label in case.labels.items() if axis not in (*sizes, "phase", "device"))
-        grid.add_row(case["phase"], *(f"{case[axis]:,}" for axis in sizes), options, *_figures(outcome).values())
+        grid.add_row(case["phase"], *(_size(case, axis) for axis in sizes), options, *_figures(outcome).values())
     return grid
 
 

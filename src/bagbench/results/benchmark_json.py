@@ -1,5 +1,6 @@
 """Reading pytest-benchmark's JSON, with or without our additions."""
 
+import contextlib
 import math
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +14,9 @@ from bagbench.results.writer import FORMAT
 
 
 def checked_times(path: Path, name: str, times: list[Any]) -> list[float]:
+    with contextlib.suppress(TypeError, ValueError):
+        if min(times) > 0 and sum(times) < math.inf:
+            return times
     for time in times:
         if type(time) not in (float, int) or not 0 < time < math.inf:
             raise InputError(f"{path}: {name} has the time {time!r}, which no call can take. Repeat the run.")
@@ -31,11 +35,11 @@ def _visits(path: Path, name: str, samples: list[float], entries: list[dict[str,
     visits, start = [], 0
     for entry in entries:
         yardsticks = entry["yardsticks"]
-        checked_times(path, name, list(yardsticks.values()))
         visits.append(
             Visit(int(entry["process"]), samples[start : start + entry["rounds"]], yardsticks, entry.get("cuda", {}))
         )
         start += entry["rounds"]
+    checked_times(path, name, [time for visit in visits for time in visit.yardsticks.values()])
     if start != len(samples) or not visits or not all(visit.samples for visit in visits):
         raise InputError(f"{path}: {name} has {len(samples)} samples, but its processes took {start}. Copy it again.")
     return visits

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from bagbench.cases.axes import ITEM_BYTES
 from bagbench.cases.case import Case
+from bagbench.cases.tables import row_count
 from bagbench.workloads.ids import draw_ids
 from bagbench.workloads.lengths import Ints, draw_lengths, filled_bags
+from bagbench.workloads.production import draw_like, profile_of
 
 Floats = NDArray[np.float32]
 
@@ -54,7 +56,13 @@ def bag_count(case: Case) -> int:
     return int(case["lookups"] if "lookups" in case else case["bags"])
 
 
+def _replayed(case: Case) -> dict[str, Any] | None:
+    return case.data[0] if case.data and "file" in case.data[0] else None
+
+
 def lookup_count(case: Case) -> int:
+    if table := _replayed(case):
+        return int(table["lookups"])
     return int(
         case["lookups"] if "lookups" in case else filled_bags(case["bags"], case["empty_bags"]) * case["bag_size"]
     )
@@ -62,28 +70,41 @@ def lookup_count(case: Case) -> int:
 
 def batch_count(case: Case) -> int:
     """How many batches of ids take turns. One batch repeated would stay in cache, however large the table."""
-    if case["batches"] is not None:
-        return int(case["batches"])
-    if case["phase"] == "backward" and not case.get("grad_on_weights"):
+    if case["batches"] is not None or _replayed(case):
+        return int(case["batches"] or 1)
+    if case["phase"] == "backward" and not (case.get("grad_on_weights") or case.get("pooled")):
         return 4  # it never reads the table, and each batch keeps a graph alive
     lookups = lookup_count(case)
-    rows_to_touch = min(case["rows"], _ROTATED_BYTES // (case["dim"] * ITEM_BYTES[case["dtype"]]), _MOST_ROTATED_IDS)
+    rows_to_touch = min(row_count(case), _ROTATED_BYTES // (case["dim"] * ITEM_BYTES[case["dtype"]]), _MOST_ROTATED_IDS)
     return int(min(max(math.ceil(rows_to_touch / lookups), 4), 4096))
+
+
+def _draw_ids(random: np.random.RandomState, case: Case) -> Ints:
+    shape = row_count(case), batch_count(case), lookup_count(case)
+    profile = profile_of(case)
+    ids = draw_like(random, profile, *shape) if profile else draw_ids(random, case["distribution"], *shape)
+    if case.get("padding_idx") is not None:
+        ids[:, 1::PADDING_PERIOD] = case["padding_idx"] % row_count(case)
+    return ids
 
 
 def draw_lookup(case: Case) -> Lookup:
     random = np.random.RandomState(case["seed"])
     lookups, bags = lookup_count(case), bag_count(case)
-    # Ids come first: with the right seed they are then those of PyTorch's operator_benchmark.
-    ids = draw_ids(random, case["distribution"], case["rows"], batch_count(case), lookups)
-    if case.get("padding_idx") is not None:
-        ids[:, 1::PADDING_PERIOD] = case["padding_idx"] % case["rows"]
+    if table := _replayed(case):
+        with np.load(table["file"]) as saved:
+            ids = saved["ids"][None] % row_count(case)
+            lengths = saved["lengths"] if "bags" in case else np.ones(bags, dtype=np.int64)
+    else:
+        # Ids come first: with the right seed they are then those of PyTorch's operator_benchmark.
+        ids = _draw_ids(random, case)
+        lengths = draw_lengths(
+            random, case.get("lengths", "fixed"), bags, case.get("bag_size", 1), case.get("empty_bags", 0)
+        )
     return Lookup(
         ids=ids,
-        lengths=draw_lengths(
-            random, case.get("lengths", "fixed"), bags, case.get("bag_size", 1), case.get("empty_bags", 0)
-        ),
+        lengths=lengths,
         weights=draw_values(random, lookups),
-        table_tile=draw_values(random, min(case["rows"], TILE_ROWS), case["dim"]),
+        table_tile=draw_values(random, min(row_count(case), TILE_ROWS), case["dim"]),
         grad_tile=draw_values(random, min(bags, TILE_ROWS), case["dim"]),
     )

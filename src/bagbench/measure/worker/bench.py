@@ -15,10 +15,11 @@ from typing import Any
 import torch
 
 from bagbench.cases.case import Case
+from bagbench.cases.tables import devices_of
 from bagbench.measure.worker import describe
 from bagbench.measure.worker.clocks import Clock, CpuClock, CudaClock
 from bagbench.measure.worker.yardstick import Yardstick
-from bagbench.operators import OPERATORS
+from bagbench.operators import operator_for
 from bagbench.operators.base import Call, Operator, is_unsupported
 from bagbench.operators.check import WrongResult
 
@@ -45,6 +46,7 @@ class Bench:
         # The first backward pass imports much of torch, which would otherwise count against the first case.
         leaf = torch.ones(1, requires_grad=True)
         torch.autograd.grad(leaf * 2, leaf, torch.ones(1))
+        self._modules = len(sys.modules)
         gc.freeze()
 
     def answer(self, request: str, **arguments: Any) -> Reply:
@@ -54,7 +56,7 @@ class Bench:
             return {"error": "failed", "reason": f"wrong result: {error}"}
         except Exception as error:
             if request == "prepare" and is_unsupported(error):
-                return {"error": "unsupported", "reason": str(error).partition("\n")[0]}
+                return {"error": "unsupported", "reason": " ".join(str(error).strip().split("\n")[:2])[:300]}
             traceback.print_exc()
             return {"error": "failed", "reason": f"{type(error).__name__}: {str(error).strip()[:1000]}"}
         return reply
@@ -65,21 +67,24 @@ class Bench:
     def gpu_state(self) -> Reply:
         return {"gpus": describe.gpu_state()}
 
-    def footprint(self, case: dict[str, Any]) -> Reply:
-        wanted = Case(case)
-        kind = OPERATORS[wanted.op]
-        return {**asdict(kind.footprint(wanted)), "gpu_free": describe.free_gpu_memory(kind.devices(wanted))}
+    def footprint(self, case: dict[str, Any], data: Any = None) -> Reply:
+        wanted = Case(case, data)
+        return {
+            **asdict(operator_for(wanted).footprint(wanted)),
+            "gpu_free": describe.free_gpu_memory(devices_of(wanted)),
+        }
 
-    def prepare(self, case: dict[str, Any], cores: list[int], check: bool) -> Reply:
+    def prepare(self, case: dict[str, Any], cores: list[int], check: bool, data: Any = None) -> Reply:
         """Build the case and check it. Nothing is timed yet."""
-        wanted = Case(case)
+        wanted = Case(case, data)
         _pin(cores)
         torch.set_num_threads(wanted["threads"])
-        self.operator = OPERATORS[wanted.op](wanted)
+        self.operator = operator_for(wanted)(wanted)
+        if wanted["impl"] == "compile" and not check:
+            self.operator.calls[0]()
         if check:
             self.operator.check()
-        devices = self.operator.devices(wanted)
-        self.clock = CudaClock(devices, wanted["flush_l2"]) if wanted.on_cuda else CpuClock()
+        self.clock = CudaClock(devices_of(wanted), wanted["flush_l2"]) if wanted.on_cuda else CpuClock()
         self.rotation = itertools.cycle(self.operator.calls)
         return {"digest": self.operator.digest, "lookups": self.operator.lookups, "bytes": self.operator.bytes_moved}
 
@@ -118,9 +123,15 @@ class Bench:
         return {"seconds": sum(event.time_range.elapsed_us() for event in kernels) / 1e6 / calls}
 
     def release(self) -> Reply:
+        was_compiled = hasattr(self, "operator") and self.operator.case["impl"] == "compile"
         for name in ("operator", "clock", "rotation"):
             vars(self).pop(name, None)
+        if was_compiled:
+            torch.compiler.reset()  # its caches hold the tensors
         gc.collect()
+        if len(sys.modules) != self._modules:  # an optimizer or the compiler was imported; do not walk it again
+            self._modules = len(sys.modules)
+            gc.freeze()
         if torch.cuda.is_initialized():
             torch.cuda.empty_cache()
         return {}

@@ -49,7 +49,8 @@ def gpus() -> list[dict[str, Any]]:
 
 
 def free_gpu_memory(devices: list[str]) -> int:
-    return sum(torch.cuda.mem_get_info(torch.device(device).index or 0)[0] for device in devices if device != "cpu")
+    """As if every device had as little as the fullest."""
+    return len(devices) * min((torch.cuda.mem_get_info(device)[0] for device in devices if device != "cpu"), default=0)
 
 
 def gpu_state() -> list[dict[str, str]]:

@@ -1,0 +1,125 @@
+"""Cases whose ids come from a file. Their identity is a digest of what was read, never its path."""
+
+import atexit
+import hashlib
+import json
+import math
+import shutil
+import tempfile
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bagbench.cases.case import Case
+from bagbench.errors import InputError
+from bagbench.traces.tasks import read_table_configs, read_task
+from bagbench.traces.trace import Trace, open_trace
+
+_DECIDED_BY_A_TRACE = ("tables", "rows", "lookups", "bag_size", "lengths", "empty_bags", "input_2d", "padding_idx")
+
+
+@cache
+def _replay_folder() -> Path:
+    """Chosen tables wait here, so that no worker has to unpack the whole trace."""
+    folder = tempfile.mkdtemp(prefix="bagbench-replay-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+def _short_digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:12]
+
+
+def _numbered(text: str) -> tuple[str, int | None]:
+    """Splits `path:3`."""
+    path, _, number = text.rpartition(":")
+    return (path, int(number)) if path and number.isdecimal() else (text, None)
+
+
+class Sources(ExitStack):
+    """Turns one point of a sweep into a case. Paths are relative to `folder`, and each file is read once."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self._folder = folder
+        self._trace = cache(self._open)
+        self._table = cache(self._extract)
+        self._configs = cache(read_table_configs)
+
+    def _path(self, text: str) -> Path:
+        return self._folder / Path(text).expanduser()
+
+    def _open(self, path: Path) -> Trace:
+        return self.enter_context(open_trace(path))
+
+    def _extract(self, path: Path, number: int, bags: int) -> dict[str, Any]:
+        table = self._trace(path).table(number)
+        ids, lengths = table.ids[: table.offsets[bags]].astype("<i8"), np.diff(table.offsets[: bags + 1]).astype("<i8")
+        hasher = hashlib.sha256(lengths.data)
+        hasher.update(ids.data)
+        file = _replay_folder() / f"{hasher.hexdigest()}.npz"
+        np.savez(file, ids=ids, lengths=lengths)
+        return {"file": str(file), "lookups": len(ids), "rows": table.rows}
+
+    def _task(self, text: str, point: dict[str, Any]) -> tuple[int, ...]:
+        """Its tables. The trace and the dims default to the files beside it."""
+        name, line = _numbered(text)
+        path = self._path(name)
+        numbers = read_task(path, 1 if line is None else line)
+        point.setdefault("trace", str(path.with_name("data.pt").absolute()))
+        if "dim" not in point:
+            configs = self._configs(path.with_name("table_configs.json"))
+            if max(numbers) >= len(configs):
+                raise InputError(f"{path}: names table {max(numbers)}, which the table_configs.json beside it lacks.")
+            point["dim"] = tuple(configs[number]["dim"] for number in numbers)
+        return tuple(numbers)
+
+    def _replay(self, point: dict[str, Any]) -> Case:
+        for key in (*_DECIDED_BY_A_TRACE, "distribution", "batches"):
+            if key in point:
+                raise InputError(
+                    f"'{key}' does not go with a trace, which decides it. Remove it; max_rows caps the rows."
+                )
+        if "task" in point and "trace_tables" in point:
+            raise InputError("'task' and 'trace_tables' both choose tables. Keep one.")
+        chosen = self._task(point.pop("task"), point) if "task" in point else point.pop("trace_tables", None)
+        if "trace" not in point:
+            raise InputError("'trace_tables' needs a trace. Add trace = \"FILE\".")
+        path = self._path(point.pop("trace"))
+        trace = self._trace(path)
+        numbers = range(trace.tables) if chosen is None else [chosen] if isinstance(chosen, int) else chosen
+        if len(numbers) > 1 and point["op"] != "dlrm":
+            raise InputError(f'{point["op"]} takes one table. Choose it with trace_tables = 3, or use op = "dlrm".')
+        bags = point.get("bags", trace.batch)
+        if bags > trace.batch:
+            raise InputError(f"bags = {bags:,} is more than the trace's batch of {trace.batch:,}.")
+        tables = [self._table(path, number, bags) for number in numbers]
+        if not any(table["lookups"] for table in tables):
+            raise InputError(f"{path}: the chosen tables have no ids. `bagbench trace stats` shows which have.")
+        point["distribution"] = f"trace:{_short_digest([Path(table['file']).stem for table in tables])}"
+        point["rows"] = tuple(table["rows"] for table in tables)
+        if point["op"] == "embedding":
+            point["lookups"] = tables[0]["lookups"]
+        else:
+            point |= {"bags": bags, "bag_size": tuple(math.ceil(table["lookups"] / bags) for table in tables)}
+        return Case(point, tables)
+
+    def _imitate(self, point: dict[str, Any]) -> Case:
+        name, number = _numbered(point["distribution"].removeprefix("reuse:"))
+        configs = self._configs(self._path(name))
+        chosen = configs if number is None else configs[number : number + 1]
+        histograms = [table["shares"] for table in chosen if any(table["shares"])]
+        if not histograms:
+            raise InputError(
+                f"{self._path(name)}: has no reuse histogram{'' if number is None else f' for table {number}'}."
+            )
+        used = [histograms[table % len(histograms)] for table in range(Case(point).get("tables", 1))]
+        return Case({**point, "distribution": f"reuse:{_short_digest(used)}"}, [{"shares": shares} for shares in used])
+
+    def to_case(self, point: dict[str, Any]) -> Case:
+        if point.keys() & {"trace", "trace_tables", "task"}:
+            return self._replay(point)
+        return self._imitate(point) if point.get("distribution", "").startswith("reuse:") else Case(point)

@@ -1,0 +1,103 @@
+"""Caffe2's BucketWeighted layer: each value selects one learned scalar."""
+
+from functools import partial
+
+import torch
+
+from bagbench.cases.axes import ITEM_BYTES
+from bagbench.cases.case import Case
+from bagbench.functional import _bucketize, _pool, index_hash
+from bagbench.operators.base import Footprint, Operator
+from bagbench.operators.check import check_values, require_form, to_doubles
+from bagbench.operators.compiling import under
+from bagbench.operators.reference import Doubles, Expected
+from bagbench.operators.table import Forward, TableOperator
+from bagbench.operators.tensors import to_tensor
+from bagbench.workloads.buckets import draw_scores, selected_entries, vector_size
+from bagbench.workloads.lookup import digest, lookup_count
+
+
+def bucket_weights(
+    values: torch.Tensor, vector: torch.Tensor, boundaries: torch.Tensor | None, hash_buckets: bool
+) -> torch.Tensor:
+    buckets = values.to(torch.int32) if boundaries is None else _bucketize(values, boundaries)
+    return vector[index_hash(buckets, 0, len(vector)) if hash_buckets else buckets]
+
+
+def _weighted_sum(
+    table: torch.Tensor, ids: torch.Tensor, lengths: torch.Tensor, sparse: bool, *layer: object
+) -> torch.Tensor:
+    return _pool(table, ids, lengths, "sum", bucket_weights(*layer), sparse)  # type: ignore[arg-type]
+
+
+class _Layer:
+    """What both forms share."""
+
+    def __init__(self, case: Case) -> None:
+        self.scores = scores = draw_scores(case)
+        self.entries = selected_entries(scores, case["hash_buckets"])
+        self.vector = to_tensor(scores.vector, case["dtype"], case["device"]).requires_grad_(not case["inference"])
+        boundaries = None if scores.boundaries is None else to_tensor(scores.boundaries, "float32", case["device"])
+        values = to_tensor(scores.values, scores.values.dtype.name, case["device"])
+        self.arguments = values, self.vector, boundaries, case["hash_buckets"]
+
+    def output(self) -> Doubles:
+        return to_doubles(self.vector)[self.entries]
+
+
+class BucketWeighted(Operator):
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        self.layer = layer = _Layer(case)
+        self.digest, self.lookups = digest(layer.scores.arrays()), lookup_count(case)
+        self.grad_output = to_tensor(layer.scores.grad_output, case["dtype"], case["device"])
+        self.forward = partial(under(case["impl"], bucket_weights), *layer.arguments)
+        item = ITEM_BYTES[case["dtype"]]
+        if case["phase"] == "forward":
+            self.calls, self.bytes_moved = [self.forward], layer.scores.values.nbytes + 2 * self.lookups * item
+        else:
+            self.backward = partial(
+                torch.autograd.grad, self.forward(), layer.vector, self.grad_output, retain_graph=True
+            )
+            self.calls, self.bytes_moved = [self.backward], self.lookups * (4 + 3 * item) + len(layer.vector) * item
+
+    def check(self) -> None:
+        output, layer = self.forward(), self.layer
+        require_form("the output", output, self.grad_output)
+        check_values("the output", output, Expected.exactly(layer.output()))
+        if self.case["phase"] == "backward":
+            (gradient,) = self.backward()
+            expected = (
+                Expected.exactly(to_doubles(self.grad_output)).scaled(1).summed_into(layer.entries, len(layer.vector))
+            )
+            require_form("the vector's gradient", gradient, layer.vector)
+            check_values("the vector's gradient", gradient, expected, accumulates_in_dtype=True)
+
+    @classmethod
+    def footprint(cls, case: Case) -> Footprint:
+        count, size = lookup_count(case), vector_size(case)
+        return Footprint(16 * (count + size), 32 * count + 8 * size, 128 * (count + size), 4 * max(count, size))
+
+
+class BucketWeightedSum(TableOperator):
+    """The layer's outputs as the weights of a weighted sum."""
+
+    def bind(self, batches: torch.Tensor) -> list[Forward]:
+        self.layer = _Layer(self.case)
+        self.weights = self.layer.vector
+        self.digest = digest([*self.inputs.arrays(), *self.layer.scores.arrays()])
+        lengths = to_tensor(self.inputs.lengths, "int32", self.case["device"])
+        rest = lengths, self.case["sparse"], *self.layer.arguments
+        weighted_sum = under(self.case["impl"], _weighted_sum)
+        return [partial(weighted_sum, self.table, ids, *rest) for ids in batches.unbind()]
+
+    def lookup_weights(self) -> Doubles:
+        return self.layer.output()
+
+    def check_weight_gradient(self, actual: torch.Tensor, per_lookup: Expected) -> None:
+        expected = per_lookup.summed_into(self.layer.entries, len(self.layer.vector))
+        check_values("the vector's gradient", actual, expected, accumulates_in_dtype=True)
+
+    @classmethod
+    def footprint(cls, case: Case) -> Footprint:
+        return Footprint.together([super().footprint(case), BucketWeighted.footprint(case)])

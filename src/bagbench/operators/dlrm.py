@@ -1,0 +1,138 @@
+"""A whole embedding layer: `dlrm`, and one-table cases under an implementation that only takes layers."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from bagbench.cases.axes import ITEM_BYTES
+from bagbench.cases.case import Case
+from bagbench.cases.tables import devices_of, row_count, table_cases
+from bagbench.operators.base import Call, Footprint, Operator
+from bagbench.operators.layer_check import LayerCheck
+from bagbench.operators.layers.base import Layer, LayerSpec, TableSpec
+from bagbench.operators.layers.eager import EagerLayer
+from bagbench.operators.layers.fbgemm import FbgemmLayer
+from bagbench.operators.layers.quantized import QuantizedLayer
+from bagbench.operators.table import TableOperator
+from bagbench.operators.tensors import tiled, to_tensor
+from bagbench.workloads.lookup import Lookup, batch_count, digest, draw_lookup, lookup_count
+
+LAYERS: dict[str, Callable[[LayerSpec], Layer]] = {
+    "eager": EagerLayer,
+    "compile": partial(EagerLayer, impl="compile"),
+    "fbgemm": FbgemmLayer,
+    "int8": partial(QuantizedLayer, bits=8),
+    "int4": partial(QuantizedLayer, bits=4),
+}
+# The rate does not change the work. A table and its learned weights feed each other, and at a real rate, with no
+# loss to hold them, they would overflow.
+TIMED_RATE = 2.0**-20
+
+
+def _tables(case: Case) -> list[Case]:
+    """With one number of batches for all: the tables share the cache, so each needs fewer."""
+    tables = table_cases(case)
+    if len(tables) == 1 or case["batches"] or case["distribution"].startswith("trace"):
+        return tables
+    batches = min(max(4, math.ceil(max(map(batch_count, tables)) / len(tables))), 256)
+    return [Case({**table, "batches": batches}, table.data) for table in tables]
+
+
+def _spec(case: Case, tables: list[Case], inputs: list[Lookup]) -> LayerSpec:
+    scales = [np.float32(math.sqrt(1 / row_count(table)) if case.op == "dlrm" else 1) for table in tables]
+    return LayerSpec(
+        [
+            TableSpec(row_count(table), lookup.table_tile * scale, table["device"])
+            for table, lookup, scale in zip(tables, inputs, scales, strict=True)
+        ],
+        dtype=case["dtype"],
+        mode=case.get("mode", "sum"),
+        sparse=case["sparse"],
+        trainable=not case["inference"] and case["impl"] not in ("int8", "int4"),
+        weighted_pooling=case.get("weighted_pooling", "none"),
+        optimizer=case.get("optimizer", "sgd") if case["phase"] == "step" else None,
+    )
+
+
+class LayerOperator(Operator):
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        if "bags" not in case or case.get("padding_idx") is not None or case.get("grad_on_weights"):
+            raise NotImplementedError(f"{case['impl']} is timed on bags, without padding_idx or grad_on_weights")
+        self.tables = _tables(case)
+        self.inputs = [draw_lookup(table) for table in self.tables]
+        self.digest = digest(array for lookup in self.inputs for array in lookup.arrays())
+        self.lookups = sum(map(lookup_count, self.tables))
+        self.layer = layer = LAYERS[case["impl"]](_spec(case, self.tables, self.inputs))
+        placed = [(lookup, table["device"]) for lookup, table in zip(self.inputs, self.tables, strict=True)]
+        ids = [to_tensor(lookup.ids, case["index_dtype"], device).unbind() for lookup, device in placed]
+        lengths = [to_tensor(lookup.lengths, "int32", device) for lookup, device in placed]
+        is_weighted = case.op == "sparse_lengths_weighted_sum"
+        self.weights = [to_tensor(lookup.weights, "float32", device) for lookup, device in placed if is_weighted]
+        self.grad_outputs = [
+            tiled(lookup.grad_tile, case["bags"], layer.output_dtype, device) for lookup, device in placed
+        ]
+        self.forwards = layer.bind(list(zip(*ids, strict=True)), lengths, self.weights)
+        layer.set_rate(TIMED_RATE)
+        self.calls = self._calls()
+        self.bytes_moved = sum(map(self._table_bytes, range(len(self.tables))))
+
+    def _calls(self) -> list[Call]:
+        layer = self.layer
+        if self.case["phase"] == "forward":
+            return list(self.forwards)
+        if self.case["phase"] == "backward":
+            grad = partial(torch.autograd.grad, inputs=[*layer.tables, *layer.learned_weights], retain_graph=True)
+            return [partial(grad, forward(), grad_outputs=self.grad_outputs) for forward in self.forwards]
+        # The second pass has the opposite gradients, so that nothing drifts.
+        signed = layer.join(self.grad_outputs), layer.join([-gradient for gradient in self.grad_outputs])
+        return [partial(layer.step, forward, gradient) for gradient in signed for forward in self.forwards]
+
+    def check(self) -> None:
+        checker = LayerCheck(self.layer, self.inputs, self.weights, self.grad_outputs)
+        with checker.telling_values(restore_rate=TIMED_RATE):
+            checker.forward(self.forwards[0])
+            if self.case["phase"] == "backward":
+                checker.backward(self.forwards[0])
+            elif self.case["phase"] == "step":
+                checker.step(self.calls[0])
+
+    def _table_bytes(self, number: int) -> int:
+        case, table = self.case, self.tables[number]
+        lookups, bags, rows, row = lookup_count(table), case["bags"], row_count(table), self.layer.row_bytes(number)
+        item = ITEM_BYTES[self.layer.output_dtype]
+        is_weighted = bool(self.weights or self.layer.row_weights)
+        both = (
+            (lookups + bags) * ITEM_BYTES[case["index_dtype"]]
+            + is_weighted * lookups * item
+            + bags * table["dim"] * item
+        )
+        sparse = case["sparse"] or case["impl"] == "fbgemm"
+        forward = both + lookups * row
+        backward = both + (lookups if sparse else rows + 2 * lookups) * row
+        updated = lookups if sparse else rows
+        state = {"sgd": 0, "adagrad": row, "rwsadagrad": item}[case.get("optimizer", "sgd")]
+        update = updated * (3 * row + 2 * state)
+        if self.layer.learned_weights:
+            backward, update = backward + lookups * (row + item) + rows * item, update + 3 * rows * item
+        return int({"forward": forward, "backward": backward, "step": forward + backward + update}[case["phase"]])
+
+    @classmethod
+    def footprint(cls, case: Case) -> Footprint:
+        """The busiest device's, as if every device were that busy."""
+        by_device: dict[str, list[Footprint]] = {}
+        for table in _tables(case):
+            own = TableOperator.footprint(table)
+            rows, row = row_count(table), table["dim"] * ITEM_BYTES[case["dtype"]]
+            state = rows * row if case.get("optimizer") == "adagrad" and case["phase"] == "step" else 0
+            saved = {"int8": 0.75, "int4": 0.875}.get(case["impl"], 0) * rows * row
+            has_vectors = case.get("weighted_pooling", "none") != "none" or case.get("optimizer") == "rwsadagrad"
+            resident = own.resident + state - int(saved) + rows * (12 * has_vectors + 8 * (saved > 0))
+            host = own.host + 64 * lookup_count(table) * table["dim"]
+            by_device.setdefault(table["device"], []).append(replace(own, resident=resident, host=host))
+        busiest = max(map(Footprint.together, by_device.values()), key=lambda part: part.resident + part.per_call)
+        return Footprint.together([busiest] * len(devices_of(case)))

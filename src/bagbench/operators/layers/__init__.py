@@ -1,0 +1,1 @@
+"""Implementations of a whole embedding layer. Each file is one `impl`."""
