@@ -3,15 +3,21 @@
 python scripts/harness_cost.py [default] [upstream] [overhead] [scaling]
 """
 
+import multiprocessing
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import psutil
+
+from bagbench.measure import host
+from bagbench.measure.process import Worker
+from bagbench.measure.settings import Side
 
 ROOT = Path(__file__).resolve().parents[1]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--benchmark-only"]
@@ -48,39 +54,40 @@ def upstream(scratch: Path) -> None:
         print(f"  plain pytest-benchmark, {label}: {plain:.1f} s, {plain / ours:.1f}x ours")
 
 
-def overhead(scratch: Path) -> None:
-    """A real worker and a bare loop in this process take turns on one core."""
+def bare_loop(pipe: Connection, core: list[int]) -> None:
     import torch
     import torch.nn.functional as F
 
-    from bagbench.cases.case import Case
-    from bagbench.measure import host
-    from bagbench.measure.process import Worker
-    from bagbench.measure.settings import Side
-
-    case = Case({"op": "embedding", "rows": 1000, "lookups": 64})
-    core = host.ranked_cores()[:1]
     os.sched_setaffinity(0, core)
     torch.set_num_threads(1)
     table, ids = torch.randn(1000, 64, requires_grad=True), torch.randint(1000, (64,))
+    while pipe.recv():
+        for calls in (50, 200):  # the first loop only warms up, as the worker's does
+            start = time.perf_counter()
+            for _ in range(calls):
+                F.embedding(ids, table)
+            seconds = (time.perf_counter() - start) / calls
+        pipe.send(seconds)
 
-    def bare(calls: int) -> float:
-        start = time.perf_counter()
-        for _ in range(calls):
-            F.embedding(ids, table)
-        return (time.perf_counter() - start) / calls
 
+def overhead(scratch: Path) -> None:
+    """A real worker and a bare loop, each in a fresh process, take turns on one core."""
+    case, core = {"op": "embedding", "rows": 1000, "lookups": 64, "batches": 1}, host.ranked_cores()[:1]
     ratios, times = [], []
     for _ in range(6):
+        pipe, far_end = multiprocessing.Pipe()
+        bare = multiprocessing.get_context("spawn").Process(target=bare_loop, args=(far_end, core))
+        bare.start()
         worker = Worker(sys.executable, host.worker_variables(Side(), "retain"))
-        worker.ask("prepare", 60, case={**case, "batches": 1}, cores=core, check=True)
+        worker.ask("prepare", 60, case=case, cores=core, check=True)
         turns = []
-        for _ in range(200):
-            reported = worker.ask("block", 60, calls=200, rewarm=50, slowdown=0)["seconds"]
-            bare(50)
-            turns.append(reported / bare(200))
-            times.append(reported)
+        for _ in range(300):
+            times.append(worker.ask("block", 60, calls=200, rewarm=50, slowdown=0)["seconds"])
+            pipe.send(True)
+            turns.append(times[-1] / pipe.recv())
         ratios.append(statistics.median(turns))
+        pipe.send(False)
+        bare.join()
         worker.close()
     print(
         f"overhead: a {statistics.median(times) * 1e6:.1f} µs call reads {statistics.median(ratios):.3f} of a bare "
@@ -104,7 +111,7 @@ def scaling(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (default, upstream, scaling, overhead)}  # overhead pins this process
+    checks = {check.__name__: check for check in (default, upstream, scaling, overhead)}
     with tempfile.TemporaryDirectory() as folder:
         for name in sys.argv[1:] or checks:
             checks[name](Path(folder))

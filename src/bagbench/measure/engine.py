@@ -216,9 +216,10 @@ class Engine:
                     del replies[seat]
         self.turn_seconds[case.id] = (time.monotonic() - start) / turns
         for seat, blocks in replies.items():
-            outcome = seat.outcomes[case.id]
-            outcome.visits.append(_to_visit(self.passes, blocks))
-            outcome.status, outcome.reason, outcome.calls_per_sample = "measured", "", calls // (1 + case.on_cuda)
+            if gathers := self.ask(seat, case, "gathers"):
+                outcome = seat.outcomes[case.id]
+                outcome.visits.append(_to_visit(self.passes, blocks, gathers["seconds"]))
+                outcome.status, outcome.reason, outcome.calls_per_sample = "measured", "", calls // (1 + case.on_cuda)
 
 
 def _rounded(seconds: float) -> float:
@@ -226,11 +227,9 @@ def _rounded(seconds: float) -> float:
     return float(f"{seconds:.6g}")
 
 
-def _to_visit(process: int, blocks: list[dict[str, Any]]) -> Visit:
-    yardsticks = {
-        name: _rounded(statistics.median(block["yardsticks"][name] for block in blocks))
-        for name in blocks[0]["yardsticks"]
-    }
+def _to_visit(process: int, blocks: list[dict[str, Any]], gathers: float) -> Visit:
+    calls = statistics.median(block["yardstick"] for block in blocks)
+    yardsticks = {"calls": _rounded(calls), "gathers": _rounded(gathers)}
     cuda = {}
     if "wall" in blocks[0]:
         cuda = {

@@ -16,6 +16,8 @@ class Embedding(TableOperator):
 
         # A closure: a partial would add several percent to the smallest calls.
         def call_for(ids: torch.Tensor) -> Forward:
+            if padding is None and not sparse:
+                return lambda: embedding(ids, table)
             return lambda: embedding(ids, table, padding, sparse=sparse)
 
         return list(map(call_for, batches.unbind()))

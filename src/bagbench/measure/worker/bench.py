@@ -106,14 +106,17 @@ class Bench:
 
     def block(self, calls: int, rewarm: int, slowdown: float) -> Reply:
         """One sample. The untimed calls win back the caches from the yardstick and the other side."""
-        yardsticks = self.yardstick.read()
+        yardstick = self.yardstick.calls()
         timed_later = self._next_calls(rewarm + calls)
         if rewarm:
             self.clock.wall(timed_later[:rewarm])
-        return {**self.clock.sample(timed_later[rewarm:], slowdown), "yardsticks": yardsticks}
+        return {**self.clock.sample(timed_later[rewarm:], slowdown), "yardstick": yardstick}
 
     def blocks(self, count: int, **block: Any) -> Reply:
         return {"blocks": [self.block(**block) for _ in range(count)]}
+
+    def gathers(self) -> Reply:
+        return {"seconds": self.yardstick.gathers()}
 
     def kernel_time(self, calls: int) -> Reply:
         """The profiler's view of a call's time on the GPU, to check the clock against."""

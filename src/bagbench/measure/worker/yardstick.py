@@ -1,6 +1,7 @@
-"""Fixed work that does not involve torch. Timed beside each sample, it shows how fast the machine was just then."""
+"""Fixed work that does not involve torch. Timed beside the samples, it shows how fast the machine was just then."""
 
 import itertools
+import statistics
 from time import perf_counter
 
 import numpy as np
@@ -27,6 +28,10 @@ class Yardstick:
         self.table.take(ids, axis=0, out=self.rows, mode="wrap")
         return perf_counter() - start
 
-    def read(self) -> dict[str, float]:
-        """Seconds for a loop bound by calls, and for one bound by memory. The first go of each warms its code."""
-        return {"calls": min(self._calls(), self._calls()), "gathers": min(self._gathers(), self._gathers())}
+    def calls(self) -> float:
+        """Seconds for a loop bound by calls. The first go warms its code."""
+        return min(self._calls(), self._calls())
+
+    def gathers(self) -> float:
+        """Seconds for a loop bound by memory. Only after a visit's last sample: it slows the next calls by some 6%."""
+        return statistics.median(self._gathers() for _ in range(9))
