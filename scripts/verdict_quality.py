@@ -112,8 +112,9 @@ def plain() -> None:
 def speed() -> None:
     """`compare` on two runs of 10,000 cases, made of copies of a real run's samples."""
     paths = [OUT / f"large-{name}.json" for name in ("base", "new")]
-    for path in paths:
-        run = read_run(run_sweep(SWEEP, Settings(), path, OUT).path)
+    for number, path in enumerate(paths):
+        real = OUT / f"stored-{number}.json"
+        run = read_run(real) if real.exists() else run_sweep(SWEEP, Settings(), real, OUT)
         copies = [
             replace(outcome, case=Case({**outcome.case, "seed": seed}))
             for seed in range(250)
