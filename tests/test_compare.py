@@ -45,7 +45,7 @@ def test_a_regression_is_named_sized_and_described(compare, tmp_path):
         assert case["low"] < (1.3 if case["verdict"] == "slower" else 1) < case["high"]
     assert result.stdout.startswith("Regression: 10 slower")
     assert "sparse backward, all sizes (10 of 10 such cases)" in result.stdout
-    assert max(map(len, result.stdout.splitlines())) <= 120
+    assert all(case.id in result.stdout for case in CASES if is_sparse_backward(case))
     assert (tmp_path / "v.md").read_text().startswith("## Regression: 10 slower")
     for frame in (pd.read_csv(tmp_path / "v.csv"), compare_runs("base.json", "new.json")):
         assert dict(zip(frame["id"], frame["verdict"], strict=True)) == result.verdicts

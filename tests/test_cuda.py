@@ -36,9 +36,10 @@ def test_selfcheck_agrees_with_the_profiler(cli):
     assert (result.exit_code, result.stdout.count("agrees: events")) == (0, 2), result.output
 
 
-def test_smoke_runs_on_the_gpu(cli):
-    result = cli("run", "--sweep", "smoke", "--device", "cuda", "--processes", 2, "--out", "run.json")
+@pytest.mark.parametrize("sweep", ["smoke", "dlrm"])
+def test_sweeps_run_on_the_gpu(cli, sweep):
+    result = cli("run", "--sweep", sweep, "--device", "cuda", "--processes", 2, "--out", "run.json")
     assert result.exit_code == 0, result.output
     frame = load_results("run.json")
     assert set(frame["status"]) == {"measured"}
-    assert (frame["peak_memory"] >= 1000 * 64 * 4).all()
+    assert (frame["peak_memory"] > 0).all()

@@ -126,3 +126,9 @@ def test_noisy_cases_get_more_turns_within_the_allowance():
     quiet, noisy, slow = turns = plan_turns([0.03, 0.3, 0.03], [0.05] * 3, costs, allowance=2.0)
     assert slow <= quiet < noisy
     assert np.dot(turns, costs) < 3
+
+
+def test_borrowing_adds_freedom_but_never_shrinks_a_noisy_cases_error():
+    errors = [*np.random.default_rng(6).uniform(0.02, 0.03, 39), 0.2]
+    moderated = borrow_strength([Estimate(0.0, error, 9) for error in errors])
+    assert all(after.freedom > 9 and after.error >= before for after, before in zip(moderated, errors, strict=True))

@@ -23,7 +23,7 @@ def read_text(path: Path) -> str:
         except UnicodeDecodeError:
             continue
         if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
+            return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
     raise InputError(f"{path}: is not a text file. Check the path, or save the file as UTF-8.")
 
 

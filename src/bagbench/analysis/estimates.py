@@ -6,6 +6,7 @@ The unit of evidence is a process, or a pair of processes. Samples within one pr
 import math
 import statistics
 from collections.abc import Sequence
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -60,8 +61,13 @@ def paired_estimate(base: Sequence[Visit], new: Sequence[Visit]) -> Estimate | N
     return weighted_estimate(changes, [math.sqrt(len(before)) for before, _ in pairs])
 
 
-def machine_level(visit: Visit, yardsticks: Sequence[str]) -> float:
-    return sum(math.log(visit.yardsticks[name]) for name in yardsticks) / len(yardsticks) if yardsticks else 0.0
+def _machine_levels(visits: Sequence[Visit], yardsticks: Sequence[str]) -> list[float]:
+    """The logarithm of the yardsticks' geometric mean."""
+    products = [1.0] * len(visits)
+    for name in yardsticks:
+        products = [product * visit.yardsticks[name] for product, visit in zip(products, visits, strict=True)]
+    count = len(yardsticks) or 1
+    return [logarithm / count for logarithm in map(math.log, products)]
 
 
 def _centred(values: list[float]) -> tuple[float, list[float]]:
@@ -105,22 +111,17 @@ def stored_estimate(base: Sequence[Visit], new: Sequence[Visit], yardsticks: Seq
     (base_time, base_y), (new_time, new_y) = (
         _centred([math.log(statistics.median(visit.samples)) for visit in side]) for side in (base, new)
     )
-    (base_level, base_x), (new_level, new_x) = (
-        _centred([machine_level(visit, yardsticks) for visit in side]) for side in (base, new)
-    )
-    points = list(zip(base_x + new_x, base_y + new_y, strict=True))
+    (base_level, base_x), (new_level, new_x) = (_centred(_machine_levels(side, yardsticks)) for side in (base, new))
+    x, y = base_x + new_x, base_y + new_y
     shift, units = new_level - base_level, min(len(base), len(new))
     if units < 2:
         return Estimate(new_time - base_time - _USUAL_SLOPE * shift)
 
-    def scatter(slope: float, freedom: float) -> float:
-        return sum((y - slope * x) ** 2 for x, y in points) / freedom
-
     # The slope is fitted within runs, so a real change cannot be taken for the machine. Where the machine held
     # steady there is little to fit, and the slope stays near the usual one, with its full uncertainty.
-    xx, xy = sum(x * x for x, _ in points), sum(x * y for x, y in points)
-    freedom = len(points) - 2 - bool(yardsticks)
-    noise = max(scatter(xy / xx if xx else 0.0, freedom), 1e-12)
+    xx, xy, yy = (sum(map(mul, first, second)) for first, second in ((x, x), (x, y), (y, y)))
+    freedom = len(y) - 2 - bool(yardsticks)
+    noise = max((yy - (xy**2 / xx if xx else 0.0)) / freedom, 1e-12)
     precision = xx / noise + _SLOPE_SPREAD**-2
     slope = (xy / noise + _USUAL_SLOPE * _SLOPE_SPREAD**-2) / precision
     variance = noise * (1 / len(base) + 1 / len(new)) + shift**2 / precision

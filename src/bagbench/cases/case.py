@@ -6,7 +6,8 @@ from typing import Any
 
 from bagbench.cases.axes import AXES, OPERATOR_AXES, PER_TABLE_AXES, POOLING_AXES
 
-_POSITION = {name: position for position, name in enumerate(AXES)}
+_KNOWN_KEYS = {"op", *AXES}
+_DEFAULTS = {op: {name: AXES[name].default for name in axes} for op, axes in OPERATOR_AXES.items()}
 _LONGEST_LIST = 32  # characters; a longer list stands in an id as its length and a digest
 
 
@@ -35,9 +36,17 @@ def _canonical(given: Mapping[str, Any]) -> dict[str, Any]:
     return parameters
 
 
-def _shows_in_id(name: str, value: object) -> bool:
-    axis = AXES.get(name)
-    return axis is None or axis.always_in_id or value != axis.default
+def _shown_axes(parameters: dict[str, Any]) -> list[str]:
+    """The device comes last, so that a whole id given to -k is no prefix of its variants."""
+    known = [
+        name
+        for name, axis in AXES.items()
+        if name in parameters and (axis.always_in_id or parameters[name] != axis.default)
+    ]
+    if parameters["op"] == "bucket_weighted" and not parameters.get("pooled"):
+        known = [name for name in known if name not in POOLING_AXES]
+    unknown = sorted(parameters.keys() - _KNOWN_KEYS)
+    return sorted([*known, *unknown], key="device".__eq__)
 
 
 class Case(Mapping[str, Any]):
@@ -50,15 +59,9 @@ class Case(Mapping[str, Any]):
     def __init__(self, parameters: Mapping[str, Any], data: list[dict[str, Any]] | None = None) -> None:
         self.data = data  # for each table, what `distribution` is a digest of; it is not stored
         self.op: str = parameters["op"]
-        known_axes = () if "name" in parameters else OPERATOR_AXES.get(self.op, ())
-        defaults = {name: AXES[name].default for name in known_axes}
+        defaults = {} if "name" in parameters else _DEFAULTS.get(self.op, {})
         self._parameters = {"op": self.op, **defaults, **_canonical(parameters)}
-        shown = [name for name, value in self._parameters.items() if name != "op" and _shows_in_id(name, value)]
-        if self.op == "bucket_weighted" and not self.get("pooled"):
-            shown = [name for name in shown if name not in POOLING_AXES]
-        # The device comes last, so that a whole id given to -k is no prefix of its variants.
-        shown.sort(key=lambda name: (name == "device", _POSITION.get(name, len(AXES)), name))
-        self.labels = {name: axis_label(name, self._parameters[name]) for name in shown}
+        self.labels = {name: axis_label(name, self._parameters[name]) for name in _shown_axes(self._parameters)}
         self.id: str = parameters.get("name") or "-".join([self.op, *self.labels.values()])
 
     @property

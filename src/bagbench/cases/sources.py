@@ -83,6 +83,8 @@ class Sources(ExitStack):
                 raise InputError(
                     f"'{key}' does not go with a trace, which decides it. Remove it; max_rows caps the rows."
                 )
+        if point["op"] == "bucket_weighted" and not point.get("pooled"):
+            raise InputError("bucket_weighted looks up a table only with pooled = true. Set that, or remove the trace.")
         if "task" in point and "trace_tables" in point:
             raise InputError("'task' and 'trace_tables' both choose tables. Keep one.")
         chosen = self._task(point.pop("task"), point) if "task" in point else point.pop("trace_tables", None)

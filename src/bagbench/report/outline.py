@@ -21,6 +21,7 @@ class Grid:
     labels: Sequence[str]  # the headers of the text columns
     figures: Sequence[str]  # and of those that follow them
     rows: Sequence[Sequence[str]]
+    has_ids: bool = False  # in its one text column; a terminal shows them last and unbroken, so they can be copied
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,20 @@ def _printable(text: str) -> str:
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)
 
 
+def _id_lines(grid: Grid) -> Iterator[str]:
+    rows = [[*grid.labels, *grid.figures], *grid.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)][1:]
+    for name, *figures in rows:
+        yield _printable("  ".join([*map(str.rjust, figures, widths), name]))
+
+
 def _terminal_parts(parts: Iterable[Part]) -> Iterator[RenderableType]:
     for part in parts:
         if isinstance(part, Heading):
             yield Text(_printable(part.text), style="bold")
+        elif isinstance(part, Grid) and part.has_ids:
+            yield from ("", Text(_printable(part.title), style="bold"))
+            yield from _id_lines(part)
         elif isinstance(part, Grid):
             grid = table(part.title, part.labels, part.figures)
             for row in part.rows:

@@ -56,10 +56,9 @@ def _geometric_means(compared: pd.DataFrame, most: int | None) -> Grid:
     return Grid("Geometric mean of the change (cases)", ["operator"], columns, _shortened(rows, most))
 
 
-def _shortened(rows: list[list[str]], most: int | None) -> list[list[str]]:
-    if most is None or len(rows) <= most:
-        return rows
-    return [*rows[:most], [f"and {len(rows) - most:,} more (--all)", *[""] * (len(rows[0]) - 1)]]
+def _shortened(rows: list[list[str]], most: int | None, total: int = 0) -> list[list[str]]:
+    hidden = 0 if most is None else max(total, len(rows)) - most
+    return [*rows[:most], [f"and {hidden:,} more (--all)", *[""] * (len(rows[0]) - 1)]] if hidden > 0 else rows
 
 
 def interval(row: Any) -> str:
@@ -68,7 +67,7 @@ def interval(row: Any) -> str:
 
 def _changes(title: str, cases: pd.DataFrame, most: int | None) -> Grid:
     largest_first = cases.sort_values("ratio", key=lambda ratio: -np.abs(np.log(ratio)), kind="stable")
-    records: Iterator[Any] = largest_first.itertuples()
+    records: Iterator[Any] = largest_first.iloc[:most].itertuples()
     rows = [
         [
             row.id,
@@ -79,7 +78,9 @@ def _changes(title: str, cases: pd.DataFrame, most: int | None) -> Grid:
         ]
         for row in records
     ]
-    return Grid(title, ["case"], ["base", "new", "change", "interval"], _shortened(rows, most))
+    return Grid(
+        title, ["case"], ["base", "new", "change", "interval"], _shortened(rows, most, len(cases)), has_ids=True
+    )
 
 
 def _without_times(frame: pd.DataFrame, most: int | None) -> Iterator[Listing]:

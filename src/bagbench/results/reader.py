@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
 from pathlib import Path
 
+import orjson
+
 from bagbench.errors import InputError
 from bagbench.files import read_text
 from bagbench.results import benchmark_json, operator_benchmark
@@ -30,7 +32,9 @@ def _without_gc() -> Iterator[None]:
 
 
 def _parse_json(path: Path, text: str) -> object:
-    try:
+    with contextlib.suppress(orjson.JSONDecodeError):
+        return orjson.loads(text)
+    try:  # slower, but it reads NaN, which deserves a better message than this one
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: is truncated or damaged JSON ({error}). Copy it again, or repeat the run.") from None
