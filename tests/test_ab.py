@@ -1,3 +1,4 @@
+import itertools
 import json
 import sys
 from collections import Counter
@@ -61,9 +62,9 @@ def test_sides_alternate_fairly_and_the_idle_one_is_stopped(monkeypatch):
             return reply
 
         monkeypatch.setattr(engine, "ask", watched)
-        list(engine.run_pass([case], {case.id: 60}))
-    assert Counter(zip(order[::2], order[1::2], strict=True)) == {("a", "b"): 30, ("b", "a"): 30}
-    assert order[::2] not in (["a", "b"] * 30, ["b", "a"] * 30)
+        list(engine.run_pass([case], {case.id: 64}))
+    assert Counter(zip(order[::2], order[1::2], strict=True)) == {("a", "b"): 32, ("b", "a"): 32}
+    assert 1 <= sum(first == second for first, second in itertools.pairwise(order)) <= 7  # only between bouts
     assert sum(stopped) > 100  # the signal takes a moment on a busy machine
 
 

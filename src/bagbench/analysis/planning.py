@@ -26,4 +26,4 @@ def plan_turns(noise: list[float], thresholds: list[float], turn_seconds: list[f
     # No one case may starve the rest.
     seconds = np.minimum(np.maximum(wanted, floor) * cost, 3 * allowance / len(cost))
     turns = seconds * min(allowance / seconds.sum(), _MOST_SURPLUS) / cost
-    return [2 * round(count / 2) for count in np.clip(turns, floor, _MOST_TURNS)]  # even, so each side leads as often
+    return [round(count) for count in np.clip(turns, floor, _MOST_TURNS)]

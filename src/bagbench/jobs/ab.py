@@ -24,11 +24,14 @@ from bagbench.workloads.notes import workload_warnings
 
 _SECONDS_PER_CASE, _LEAST_BUDGET = 4.0, 60.0
 _PAIRS_IN_A_BUDGET = 45  # if pairs cost nothing but their turns
+_FEWEST_PAIRS_IN_A_BUDGET = 8
 
 
 def paired_settings(settings: Settings) -> Settings:
-    """Twice the turns of a plain run, since here their noise is most of what is left."""
-    return replace(settings, max_time=2 * settings.max_time, min_rounds=4 * settings.processes)
+    """More and shorter turns than a plain run's, since here their noise is most of what is left."""
+    return replace(
+        settings, max_time=2 * settings.max_time, min_rounds=4 * settings.processes, min_time=settings.min_time / 2
+    )
 
 
 def paired_runs(engine: Engine) -> list[Run]:
@@ -42,11 +45,14 @@ def _turns(engine: Engine, cases: Sequence[Case], thresholds: Thresholds, budget
     """Fresh processes cost the same however few cases are left, so those few get more turns in each."""
     ids = [case.id for case in cases]
     base, new = (seat.outcomes for seat in engine.seats)
+    # On a noisy machine the turns may take as long as a pair's fixed costs.
+    fixed = engine.startup_seconds + sum(engine.setup_seconds[case_id] for case_id in ids)
+    affordable = min(fixed, budget / _FEWEST_PAIRS_IN_A_BUDGET / 2)
     planned = plan_turns(
         noise=[turn_noise(base[case_id], new[case_id]) for case_id in ids],
         thresholds=[thresholds.of(case_id) for case_id in ids],
         turn_seconds=[engine.turn_seconds[case_id] for case_id in ids],
-        allowance=max(engine.startup_seconds / 2, budget / _PAIRS_IN_A_BUDGET),
+        allowance=max(engine.startup_seconds / 2, budget / _PAIRS_IN_A_BUDGET, affordable),
     )
     return dict(zip(ids, planned, strict=True))
 

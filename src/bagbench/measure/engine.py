@@ -20,6 +20,7 @@ from bagbench.measure.settings import Settings, Side
 
 _REWARM_BELOW_SECONDS = 0.004  # a longer call outgrows the caches by itself
 _LONGEST_REQUEST_SECONDS = 0.1
+_TURNS_IN_A_BOUT = 8
 _MOST_AT_ONCE = 3  # workers of one side; each waits with about 300 MB
 _MOST_CUDA_CALLS = 64  # half of them must fit the launch queue while the stream is held
 _COMPILE_SLACK = 10  # times the timeout
@@ -36,6 +37,7 @@ class Engine:
         self.passes = 0
         self.visit_seconds: dict[str, float] = {}  # how long each case's latest visit took
         self.turn_seconds: dict[str, float] = {}  # and one turn of it, all sides together
+        self.setup_seconds: dict[str, float] = {}  # and all of it but the turns
         self._startup_seconds = 0.0
         self._large_blocks: set[str] = set()  # ids of the cases that get the other kind of worker
         self._cores = host.ranked_cores()
@@ -120,8 +122,9 @@ class Engine:
                 self._staff(case.id in self._large_blocks)
                 start = time.monotonic()
                 with self.holding(case) as seats:
+                    self.setup_seconds[case.id] = time.monotonic() - start
                     if seats:
-                        self._take_turns(case, (turns or {}).get(case.id))
+                        self._take_turns(case, seats, (turns or {}).get(case.id))
                 self.visit_seconds[case.id] = time.monotonic() - start
                 yield case
             for seat in self.seats:
@@ -173,40 +176,45 @@ class Engine:
 
     @contextmanager
     def holding(self, case: Case) -> Iterator[list[Seat]]:
-        """The sides on which the case is now built, checked and warm."""
+        """The sides on which the case is now built, checked and warm, in the order in which they warmed up."""
         self._staff(case.id in self._large_blocks)
         holders = self._seats_for(case)
         for seat in holders:
             self._prepare(seat, case)
-        estimates = [reply["seconds"] for seat in self._seats_for(case) if (reply := self.ask(seat, case, "warm_up"))]
-        if estimates:
-            self._call_seconds.setdefault(case.id, max(estimates))
-        yield self._seats_for(case)
+        warm = {seat: reply["seconds"] for seat in self._seats_for(case) if (reply := self.ask(seat, case, "warm_up"))}
+        if warm:
+            self._call_seconds.setdefault(case.id, max(warm.values()))
+        yield list(warm)
         for seat in holders:
             if seat.worker and seat.worker.alive:
                 self.ask(seat, case, "release")
 
-    def _turn_orders(self, turns: int) -> Iterator[list[Seat]]:
-        """Each side goes first equally often, but in no fixed rhythm that a rhythm of the machine could match."""
-        seats = self._random.sample(self.seats, len(self.seats))
-        for first in self._random.sample(range(turns), turns):
-            yield seats[first % len(seats) :] + seats[: first % len(seats)]
+    def turn_orders(self, seats: list[Seat], turns: int) -> Iterator[list[Seat]]:
+        """Bouts in which the sides strictly alternate. Each leads equally many, in random order.
 
-    def _take_turns(self, case: Case, turns: int | None) -> None:
+        A side that runs twice in a row finds its caches warm, so drawing each turn's order would double the variance.
+        """
+        bouts = math.ceil(turns / _TURNS_IN_A_BOUT)
+        leaders = [0, *self._random.sample(range(1, bouts), bouts - 1)]
+        for turn in range(turns):
+            first = leaders[turn // _TURNS_IN_A_BOUT] % len(seats)
+            yield seats[first:] + seats[:first]
+
+    def _take_turns(self, case: Case, seats: list[Seat], turns: int | None) -> None:
         settings, call_seconds = self.settings, self._call_seconds[case.id]
         calls = max(1, round(settings.min_time / call_seconds))
         if case.on_cuda:
             calls = min(2 * calls, _MOST_CUDA_CALLS)
         rewarm = math.ceil(calls / 4) if call_seconds < _REWARM_BELOW_SECONDS else 0
         rounds = max(settings.min_rounds, settings.max_time / max(calls * call_seconds, settings.min_time))
-        replies: dict[Seat, list[dict[str, Any]]] = {seat: [] for seat in self._seats_for(case)}
+        replies: dict[Seat, list[dict[str, Any]]] = {seat: [] for seat in seats}
         turns = turns or math.ceil(round(rounds / settings.processes, 6))
         start = time.monotonic()
         # A side that is alone need not report back between samples.
         at_once = (
             min(turns, max(1, int(_LONGEST_REQUEST_SECONDS / (calls * call_seconds)))) if len(self.seats) == 1 else 1
         )
-        for turn, order in enumerate(self._turn_orders(math.ceil(turns / at_once))):
+        for turn, order in enumerate(self.turn_orders(seats, math.ceil(turns / at_once))):
             count = min(at_once, turns - turn * at_once)
             for seat in (seat for seat in order if seat in replies):
                 slowdown = seat.side.slowdowns.get(case.id, 0.0)
