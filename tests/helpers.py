@@ -1,11 +1,16 @@
+import sys
 import textwrap
+from datetime import datetime, timedelta, timezone
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from bagbench.cases.case import Case
 from bagbench.measure.samples import Outcome, Visit
 from bagbench.results.run import Run
+from bagbench.results.writer import write_run
 
 DATA = Path(__file__).parent / "data"
 
@@ -55,3 +60,30 @@ def peer_file(name):
     if not path.exists():
         pytest.skip("other projects' result files are not distributed with bagbench")
     return path
+
+
+def bags(*rows):
+    return [Case({"op": "embedding_bag", "rows": count}) for count in rows]
+
+
+def simulated_night(cases, night, slowdown=lambda case: 1.0, **options):
+    """The run of one night in 2026, with that night's build."""
+    day = datetime(2026, 1, 1, tzinfo=timezone.utc) + timedelta(days=night)
+    run = simulated_run(cases, night, slowdown, **options)
+    run.started, run.environment["torch"] = day.isoformat(), f"2.15.0.dev{day:%Y%m%d}+cpu"
+    return run
+
+
+def write_history(folder, cases, nights, slowdown=lambda case, night: 1.0):
+    for night in range(nights):
+        write_run(simulated_night(cases, night, partial(slowdown, night=night)), folder / f"{night}.json")
+    return folder
+
+
+def planted_build(folder, body):
+    """An interpreter whose workers run `body` in place of embedding_bag."""
+    variables = planted(folder, body)
+    python = folder / "python"
+    python.write_text(f'#!/bin/sh\nPYTHONPATH="{variables["PYTHONPATH"]}" exec "{sys.executable}" "$@"\n')
+    python.chmod(0o755)
+    return str(python)

@@ -22,13 +22,14 @@ NOISES = {
 
 def simulate_ab(random, truth, noise, threshold, pairs, kind="normal"):
     """As `ab` does: look after every pair, drop what is settled, and report at the end."""
-    changes = math.log1p(truth) + noise * NOISES[kind](random, (pairs, CASES))
+    changes = math.log1p(truth) + noise * random.lognormal(0, 0.3, CASES) * NOISES[kind](random, (pairs, CASES))
     estimates, open_cases = np.zeros((CASES, 5)), np.ones(CASES, dtype=bool)
     for count in range(2, pairs + 1):
         seen = changes[:count, open_cases]
         estimates[open_cases, 0], estimates[open_cases, 1] = seen.mean(0), seen.std(0, ddof=1) / math.sqrt(count)
         estimates[open_cases, 2:] = count - 1, 0, count
-        judged = judge(estimates, np.full(CASES, threshold), sequential=True)
+        moderated = borrow_strength([Estimate(*row) for row in estimates.tolist()])
+        judged = judge(moderated, np.full(CASES, threshold), sequential=True)
         open_cases = ~judged.settled
         if not open_cases.any():
             break
@@ -55,7 +56,7 @@ def test_intervals_cover_the_truth_with_early_stopping(truth, noise, pairs):
 @pytest.mark.parametrize(("truth", "verdict"), [(0.10, "slower"), (-0.10, "faster"), (0, "same")])
 def test_the_rule_has_power(truth, verdict):
     random = np.random.default_rng(3)
-    assert np.mean([simulate_ab(random, truth, 0.03, 0.05, 14).verdict == verdict for _ in range(20)]) >= 0.95
+    assert np.mean([simulate_ab(random, truth, 0.03, 0.05, 16).verdict == verdict for _ in range(20)]) >= 0.95
 
 
 def stored_sweep(random, truth, machine):

@@ -1,6 +1,9 @@
-"""Quantities as people read them."""
+"""Quantities as people read and write them."""
 
+import math
 from collections.abc import Sequence
+
+from bagbench.errors import InputError
 
 
 def _scaled(value: float, steps: Sequence[tuple[float, str]]) -> str:
@@ -34,3 +37,18 @@ def format_share(share: float) -> str:
 def format_change(ratio: float) -> str:
     """+12.3% for modest changes, and 2.4x for large ones."""
     return f"{ratio - 1:+.1%}" if ratio < 2 else f"{ratio:,.1f}x" if ratio < 1e4 else ">9,999x"
+
+
+def read_share(raw: float | str) -> float:
+    """5% or 0.05. A bare 5 could mean either 5% or 500%, and is refused."""
+    text = str(raw).strip()
+    is_percent = text.endswith("%")
+    try:
+        value = float(text.removesuffix("%").replace(",", ".")) / (100 if is_percent else 1)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < (math.inf if is_percent else 1):
+        raise InputError(
+            f"'{raw}' is not a threshold. Give a percentage above zero, such as 5%, or a share, such as 0.05."
+        )
+    return value

@@ -11,16 +11,24 @@ from bagbench.results.run import Run
 from bagbench.units import format_share, plural
 
 INPUTS_DIFFER = "its inputs differ between the runs, so it was not compared"
+MOVED_TOGETHER = "Nearly every case moved together, which points at the machine or the harness, not at one operator."
+
+Environment = dict[str, Any]
+YARDSTICKS_MADE_OF = {"calls": "python_build", "gathers": "numpy"}
 
 _FEWEST_TO_MOVE_TOGETHER, _SHARE_THAT_MOVES_TOGETHER = 8, 0.85
 
 
-def hardware(run: Run) -> str | None:
-    environment = run.environment
+def hardware_of(environment: Environment) -> str | None:
     if not environment.get("cpu"):
         return None
     cores = [plural(environment["cores"], "core")] if environment.get("cores") else []
     return ", ".join([environment["cpu"], *cores, *dict.fromkeys(gpu["name"] for gpu in environment.get("gpus", []))])
+
+
+def hardware(run: Run) -> str | None:
+    machines = map(hardware_of, run.shard_environments.values() or [run.environment])
+    return "; ".join(sorted(set(filter(None, machines)))) or None
 
 
 def _threads(run: Run) -> list[int] | None:
@@ -51,12 +59,11 @@ def differences(base: Run, new: Run) -> Iterator[str]:
             yield f"{name} differs: {values[0]} in the base run, {values[1]} in the new one."
 
 
-def shared_yardsticks(base: Run, new: Run) -> list[str]:
+def shared_yardsticks(base: Environment, new: Environment) -> list[str]:
     """A yardstick compares two moments of one machine, and only while its own code is the same."""
-    if hardware(base) != hardware(new) or base.method != new.method:
+    if hardware_of(base) != hardware_of(new):
         return []
-    made_of = {"calls": "python_build", "gathers": "numpy"}
-    return [name for name, key in made_of.items() if base.environment.get(key) == new.environment.get(key)]
+    return [name for name, key in YARDSTICKS_MADE_OF.items() if base.get(key) == new.get(key)]
 
 
 def about_runs(base: Run, new: Run, paired: bool, thresholds: Thresholds) -> Iterator[str]:
@@ -76,7 +83,7 @@ def about_runs(base: Run, new: Run, paired: bool, thresholds: Thresholds) -> Ite
         yield "The method differs: a side of an `ab` is compared without its partner, with which it shared the caches."
 
 
-def _moved_together(compared: pd.DataFrame) -> bool:
+def moved_together(compared: pd.DataFrame) -> bool:
     """Each phase on its own: a change of harness can move forward one way and backward the other."""
     direction = np.sign(np.log(compared["ratio"])) * (
         np.abs(np.log(compared["ratio"])) > np.log1p(compared["threshold"])
@@ -96,5 +103,5 @@ def about_verdicts(frame: pd.DataFrame, thresholds: Thresholds) -> Iterator[str]
     compared = frame[frame["ratio"].notna()]
     if compared.empty:
         yield "The runs have no measured case in common. Give two runs of one sweep, made by one tool."
-    elif _moved_together(compared):
-        yield "Nearly every case moved together, which points at the machine or the harness, not at one operator."
+    elif moved_together(compared):
+        yield MOVED_TOGETHER

@@ -1,6 +1,7 @@
 """Two runs, joined on their cases and judged."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,12 +17,13 @@ from bagbench.cases.case import Case
 from bagbench.measure.samples import Outcome
 from bagbench.results.frame import axis_columns
 from bagbench.results.run import Run
+from bagbench.units import plural
 
-VERDICTS = ("slower", "failed", "faster", "same", "inconclusive", "added", "removed", "unsupported")
+VERDICTS = ("slower", "failed", "accepted", "faster", "same", "inconclusive", "added", "removed", "unsupported")
 FIGURES = ["verdict", "ratio", "low", "high", "threshold", "base_seconds", "new_seconds", "processes", "note"]
 
 
-def _without_ratio(base: Outcome | None, new: Outcome | None) -> tuple[str, str] | None:
+def without_ratio(base: Outcome | None, new: Outcome | None) -> tuple[str, str] | None:
     """The verdict and its reason, for a case whose times cannot be compared."""
     if new is None:
         return "removed", "only in the base run"
@@ -55,8 +57,25 @@ class Comparison:
         return self.base.method is None or self.new.method is None
 
     @cached_property
-    def yardsticks(self) -> list[str]:
-        return cautions.shared_yardsticks(self.base, self.new)
+    def yardsticks(self) -> dict[tuple[int | None, int | None], list[str]]:
+        """For each pair of shards, since the cases of a merged run ran on several machines."""
+        base, new = ({None: run.environment, **run.shard_environments} for run in (self.base, self.new))
+        return {
+            (first, second): cautions.shared_yardsticks(before, after) if self.base.method == self.new.method else []
+            for first, before in base.items()
+            for second, after in new.items()
+        }
+
+    def _on_unlike_hardware(self) -> Iterator[str]:
+        """Two merged runs can list the same machines, and still have swapped them."""
+        if not (self.base.shard_environments or self.new.shard_environments):
+            return
+        moved = sum(
+            len({cautions.hardware_of(run.environment_of(run.outcomes[case_id])) for run in (self.base, self.new)}) > 1
+            for case_id in self.compared["id"]
+        )
+        if moved:
+            yield f"{plural(moved, 'case')} ran on other hardware than in the base run."
 
     def case(self, case_id: str) -> Case:
         return (self.new.outcomes.get(case_id) or self.base.outcomes[case_id]).case
@@ -65,11 +84,11 @@ class Comparison:
         if self.foreign:
             return Estimate(math.log(new.median / base.median))
         paired = paired_estimate(base.visits, new.visits) if self.paired else None
-        return paired or stored_estimate(base.visits, new.visits, self.yardsticks, base.case.on_cuda)
+        return paired or stored_estimate(base.visits, new.visits, self.yardsticks[base.shard, new.shard], base.case.on_cuda)
 
     def _what_would_settle(self, judged: Judgement, limits: Any) -> Any:
         more = "a larger --budget" if self.paired else "`bagbench ab`"
-        is_narrow = np.log(judged.high / judged.low) < np.log1p(limits)
+        is_narrow = judged.high < judged.low * (1 + limits)
         notes = {
             "one process a side gives no noise estimate; `bagbench ab` would settle it": np.isnan(judged.low),
             "the change is close to the threshold; another --threshold would settle it": is_narrow,
@@ -78,9 +97,7 @@ class Comparison:
 
     def _judged(self, ids: list[str]) -> pd.DataFrame:
         pairs = [(self.base.outcomes[case_id], self.new.outcomes[case_id]) for case_id in ids]
-        estimates = [self._estimate(base, new) for base, new in pairs]
-        if not self.paired:
-            estimates = borrow_strength(estimates)
+        estimates = borrow_strength([self._estimate(base, new) for base, new in pairs])
         limits = np.array([self.thresholds.of(case_id) for case_id in ids], dtype=np.float64)
         if self.foreign:
             limits = np.maximum(limits, self.thresholds.foreign)
@@ -109,7 +126,7 @@ class Comparison:
             pd.Index(list(self.base.outcomes), dtype=object), sort=False
         )
         excused = {
-            id_: why for id_ in ids if (why := _without_ratio(self.base.outcomes.get(id_), self.new.outcomes.get(id_)))
+            id_: why for id_ in ids if (why := without_ratio(self.base.outcomes.get(id_), self.new.outcomes.get(id_)))
         }
         figures = self._judged([case_id for case_id in ids if case_id not in excused]).reindex(ids)
         for position, column in enumerate(("verdict", "note")):
@@ -137,12 +154,6 @@ class Comparison:
     def warnings(self) -> list[str]:
         return [
             *cautions.about_runs(self.base, self.new, self.paired, self.thresholds),
+            *self._on_unlike_hardware(),
             *cautions.about_verdicts(self.frame, self.thresholds),
         ]
-
-    @property
-    def exit_status(self) -> int:
-        is_bad = self.frame["verdict"].isin(["slower", "failed"]).any()
-        if self.base.outcomes.keys().isdisjoint(self.new.outcomes) or (self.compared.empty and not is_bad):
-            return 2
-        return int(is_bad)

@@ -6,6 +6,7 @@ The unit of evidence is a process, or a pair of processes. Samples within one pr
 import math
 import statistics
 from collections.abc import Sequence
+from itertools import chain
 from operator import mul
 from typing import NamedTuple
 
@@ -17,11 +18,12 @@ from bagbench.measure.samples import Visit
 
 # How a case's time follows the yardsticks, before its own samples are seen: the mean and spread of that slope over
 # the cases of scripts/forty.toml.
-_USUAL_SLOPE, _SLOPE_SPREAD = 0.65, 0.25
+USUAL_SLOPE, SLOPE_SPREAD = 0.65, 0.25
 # What differs between two stored runs as a whole, and so does not average out over their processes.
-_LEAST_DRIFT = 0.01
-_DRIFT_PER_NOISE = 0.3
+LEAST_DRIFT = 0.01
+DRIFT_PER_NOISE = 0.3
 _DRIFT_WITHOUT_YARDSTICKS = 0.05
+_BETWEEN_PAIRS, _BORROWED_TURNS = 0.015, 8  # the first is the noise that no number of turns removes
 _FEWEST_TO_BORROW_FROM, _MOST_BORROWED_FREEDOM = 20, 12
 
 
@@ -33,10 +35,16 @@ class Estimate(NamedTuple):
     units: int = 1  # processes on the side with fewer, or pairs
 
 
-def _middle_mean(values: list[float]) -> float:
+def middle_mean(values: list[float]) -> float:
     """The mean of the middle half: as deaf to outliers as it needs to be, and steadier than the median."""
     cut = (len(values) + 1) // 4
     return statistics.fmean(sorted(values)[cut : len(values) - cut])
+
+
+def _scatter(ordered: list[float]) -> float:
+    """A robust variance."""
+    cut = round(0.16 * (len(ordered) - 1))
+    return ((ordered[-1 - cut] - ordered[cut]) / 2) ** 2
 
 
 def weighted_estimate(changes: Sequence[float], weights: Sequence[float]) -> Estimate:
@@ -56,9 +64,15 @@ def paired_estimate(base: Sequence[Visit], new: Sequence[Visit]) -> Estimate | N
     pairs = [(visit.samples, partners[visit.process]) for visit in base if visit.process in partners]
     if not pairs or any(len(before) != len(after) for before, after in pairs):
         return None
-    changes = [_middle_mean([math.log(b / a) for a, b in zip(before, after, strict=True)]) for before, after in pairs]
-    # More turns shrink only one part of a pair's noise, hence the root.
-    return weighted_estimate(changes, [math.sqrt(len(before)) for before, _ in pairs])
+    turns = [sorted(math.log(b / a) for a, b in zip(before, after, strict=True)) for before, after in pairs]
+    usual = _scatter(sorted(chain.from_iterable(turns)))
+
+    def weight(ratios: list[float]) -> float:
+        """Noise comes in bursts, so a pair counts for less if its own turns disagree."""
+        variance = (len(ratios) * _scatter(ratios) + _BORROWED_TURNS * usual) / (len(ratios) + _BORROWED_TURNS)
+        return 1 / (variance / len(ratios) + _BETWEEN_PAIRS**2)
+
+    return weighted_estimate(list(map(middle_mean, turns)), list(map(weight, turns)))
 
 
 def _machine_levels(visits: Sequence[Visit], yardsticks: Sequence[str]) -> list[float]:
@@ -115,18 +129,18 @@ def stored_estimate(base: Sequence[Visit], new: Sequence[Visit], yardsticks: Seq
     x, y = base_x + new_x, base_y + new_y
     shift, units = new_level - base_level, min(len(base), len(new))
     if units < 2:
-        return Estimate(new_time - base_time - _USUAL_SLOPE * shift)
+        return Estimate(new_time - base_time - USUAL_SLOPE * shift)
 
     # The slope is fitted within runs, so a real change cannot be taken for the machine. Where the machine held
     # steady there is little to fit, and the slope stays near the usual one, with its full uncertainty.
     xx, xy, yy = (sum(map(mul, first, second)) for first, second in ((x, x), (x, y), (y, y)))
     freedom = len(y) - 2 - bool(yardsticks)
     noise = max((yy - (xy**2 / xx if xx else 0.0)) / freedom, 1e-12)
-    precision = xx / noise + _SLOPE_SPREAD**-2
-    slope = (xy / noise + _USUAL_SLOPE * _SLOPE_SPREAD**-2) / precision
+    precision = xx / noise + SLOPE_SPREAD**-2
+    slope = (xy / noise + USUAL_SLOPE * SLOPE_SPREAD**-2) / precision
     variance = noise * (1 / len(base) + 1 / len(new)) + shift**2 / precision
     if yardsticks or on_gpu:
-        drift = _LEAST_DRIFT**2 + _DRIFT_PER_NOISE**2 * noise
+        drift = LEAST_DRIFT**2 + DRIFT_PER_NOISE**2 * noise
     else:
         drift = _DRIFT_WITHOUT_YARDSTICKS**2 + noise
     return Estimate(new_time - base_time - slope * shift, math.sqrt(variance), freedom, math.sqrt(drift), units)

@@ -1,31 +1,17 @@
 """The smallest change that matters, for all cases or for groups of them."""
 
-import math
 import numbers
 from collections.abc import Iterable, Mapping
 
 from bagbench.cases.selection import keyword_matcher
 from bagbench.errors import InputError
+from bagbench.units import read_share
 
 DEFAULT_THRESHOLD = 0.05
 FOREIGN_THRESHOLD = 0.5
+DEFAULT_WINDOW = 90  # runs of a history
 
 ThresholdSpec = float | str | Mapping[str, float | str]
-
-
-def read_share(raw: float | str) -> float:
-    """5% or 0.05. A bare 5 could mean either 5% or 500%, and is refused."""
-    text = str(raw).strip()
-    is_percent = text.endswith("%")
-    try:
-        value = float(text.removesuffix("%").replace(",", ".")) / (100 if is_percent else 1)
-    except ValueError:
-        value = math.nan
-    if not 0 < value < (math.inf if is_percent else 1):
-        raise InputError(
-            f"'{raw}' is not a threshold. Give a percentage above zero, such as 5%, or a share, such as 0.05."
-        )
-    return value
 
 
 def parse_options(options: Iterable[str]) -> dict[str, str]:

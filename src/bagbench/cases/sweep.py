@@ -27,12 +27,21 @@ Grid = dict[str, list[Value]]
 
 
 @dataclass(frozen=True)
+class Shard:
+    index: int  # from 1
+    count: int
+    plan: str  # a digest of the whole split, equal in all its shards
+
+
+@dataclass(frozen=True)
 class Sweep:
     name: str
     cases: tuple[Case, ...]
     dropped: Counter[str]  # why combinations can never be valid, and how many
     required_devices: frozenset[str]
     processes: int | None = None
+    source: str = ""  # as typed
+    shard: Shard | None = None
 
     def dropped_notes(self) -> list[str]:
         return [f"dropped {plural(count, 'combination')}: {reason}" for reason, count in self.dropped.items()]
@@ -148,6 +157,7 @@ def load_sweep(name: str, folder: Path | None = None) -> Sweep:
         dropped=Counter(reason for _, reason in judged if reason is not None),
         required_devices=_required_devices(file, grids),
         processes=_processes(file),
+        source=name,
     )
     if not sweep.cases:
         raise InputError(

@@ -7,6 +7,11 @@ import click
 
 from bagbench.cli.ab import ab_command
 from bagbench.cli.compare import compare_command
+from bagbench.cli.bisect import bisect_command
+from bagbench.cli.explain import explain_command
+from bagbench.cli.export import export_command
+from bagbench.cli.gate import gate_command
+from bagbench.cli.merge import merge_command
 from bagbench.cli.list import list_command
 from bagbench.cli.report import report_command
 from bagbench.cli.run import run_command
@@ -45,6 +50,11 @@ for command in (
     ab_command,
     selfcheck_command,
     report_command,
+    bisect_command,
+    explain_command,
+    export_command,
+    gate_command,
+    merge_command,
     trace_command,
 ):
     main.add_command(command)

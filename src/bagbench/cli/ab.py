@@ -5,7 +5,7 @@ import click
 
 from bagbench.analysis.thresholds import Thresholds
 from bagbench.cases.sweep import Sweep
-from bagbench.cli.options import PATH, Seconds, settings_options, sweep_options
+from bagbench.cli.options import budget_option, out_dir_option, settings_options, shard_option, sweep_options
 from bagbench.cli.sides import side_options
 from bagbench.cli.verdicts import reports_verdicts
 from bagbench.measure.settings import Settings, Side
@@ -16,10 +16,11 @@ if TYPE_CHECKING:
 
 @click.command("ab")
 @sweep_options
+@shard_option
 @reports_verdicts
 @side_options
-@click.option("--budget", type=Seconds(), help="Measuring time, as in 90s or 10m (default: 4 s a case, at least 60 s).")
-@click.option("--out-dir", type=PATH, default="results", show_default=True, help="Where both runs are stored.")
+@budget_option
+@out_dir_option
 @settings_options
 def ab_command(
     sweep: Sweep,

@@ -1,12 +1,13 @@
 import click
 
 from bagbench.cases.sweep import Sweep
-from bagbench.cli.options import sweep_options
+from bagbench.cli.options import shard_option, sweep_options
 from bagbench.units import plural
 
 
 @click.command("list")
 @sweep_options
+@shard_option
 def list_command(sweep: Sweep) -> None:
     """Print a sweep's case ids, one a line. Measures nothing."""
     from bagbench.report.progress import warn

@@ -10,12 +10,15 @@ from typing import Any
 import click
 
 from bagbench.cases.selection import select
+from bagbench.cases.shards import take_shard
 from bagbench.cases.sweep import load_sweep
 from bagbench.measure.settings import ALLOCATORS, HELP, Settings
 
 Command = Callable[..., Any]
 
 PATH = click.Path(path_type=Path)
+
+shard_option = click.option("--shard", metavar="I/N", help=HELP["shard"])
 
 
 class Seconds(click.ParamType):  # type: ignore[type-arg]  # generic only in recent clicks
@@ -36,6 +39,14 @@ class Seconds(click.ParamType):  # type: ignore[type-arg]  # generic only in rec
         return seconds
 
 
+budget_option = click.option(
+    "--budget", type=Seconds(), help="Time for a comparison, as in 90s or 10m (default: 4 s a case, at least 60 s)."
+)
+out_dir_option = click.option(
+    "--out-dir", type=PATH, default="results", show_default=True, metavar="DIR", help="Where what is measured goes."
+)
+
+
 def with_options(command: Command, options: list[Callable[[Command], Command]]) -> Command:
     for option in reversed(options):
         command = option(command)
@@ -43,11 +54,12 @@ def with_options(command: Command, options: list[Callable[[Command], Command]]) 
 
 
 def sweep_options(command: Command) -> Command:
-    """Passes `sweep`, loaded and narrowed."""
+    """Passes `sweep`, loaded and narrowed, also by `shard_option` if the command has it."""
 
     @functools.wraps(command)
     def wrapper(sweep: str, keyword: str, device: tuple[str, ...], flush_l2: bool, **others: Any) -> None:
-        command(sweep=select(load_sweep(sweep), keyword, device, flush_l2), **others)
+        selected, shard = select(load_sweep(sweep), keyword, device, flush_l2), others.pop("shard", None)
+        command(sweep=selected if shard is None else take_shard(selected, shard), **others)
 
     return with_options(
         wrapper,

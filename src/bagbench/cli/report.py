@@ -1,26 +1,45 @@
+import gc
 from pathlib import Path
 
 import click
 
+from bagbench.analysis.thresholds import Thresholds, parse_options
 from bagbench.cli.options import PATH
-from bagbench.files import refuse_overwriting, write_text
+from bagbench.cli.outputs import Outputs, output_options, publish_overview
+from bagbench.cli.verdicts import threshold_option, window_option
+from bagbench.errors import InputError
 
 
-@click.command("report")
-@click.argument("path", type=PATH)
-@click.option(
-    "--by", "axis", required=True, metavar="AXIS", help="The axis whose values stand side by side, such as impl."
-)
-@click.option("--markdown", type=PATH, metavar="FILE", help="Also write the report as Markdown.")
-def report_command(path: Path, axis: str, markdown: Path | None) -> None:
-    """Set the values of one axis of a stored run side by side. A folder stands for its newest run."""
+def _side_by_side(paths: tuple[Path, ...], axis: str, outputs: Outputs) -> None:
     from bagbench.report.outline import to_markdown, to_terminal
     from bagbench.report.side_by_side import outline
     from bagbench.results.reader import read_newest
 
-    run = read_newest(path)
+    if len(paths) > 1 or "html" in outputs.paths:
+        raise InputError("--by takes one run, and writes no page. Leave out the other paths and --html.")
+    run = read_newest(paths[0])
     parts = list(outline(run, axis.lower()))
-    if markdown:
-        refuse_overwriting(markdown, [run.path])
-        write_text(markdown, to_markdown(parts))
+    outputs.write({"markdown": lambda: to_markdown(parts)}, [run.path])
     click.echo(to_terminal(parts))
+
+
+@click.command("report")
+@click.argument("paths", metavar="PATH...", type=PATH, nargs=-1, required=True)
+@output_options("html", "markdown")
+@threshold_option
+@window_option
+@click.option("--by", "axis", metavar="AXIS", help="Set one run's values of this axis side by side, such as impl.")
+def report_command(
+    paths: tuple[Path, ...], outputs: Outputs, threshold: tuple[str, ...], window: int, axis: str | None
+) -> None:
+    """Report on one run, on two (base first) or their verdict file, or on folders of runs.
+
+    It exits 0 once the report is written, whatever it says. `compare` and `gate` exit 1 on a regression.
+    """
+    from bagbench.jobs.report import read_overview
+
+    if axis:
+        _side_by_side(paths, axis, outputs)
+        return
+    gc.disable()  # a history is millions of objects and no cycles
+    publish_overview(*read_overview(paths, Thresholds(parse_options(threshold)), window), outputs)

@@ -4,7 +4,9 @@ from pathlib import Path
 import click
 
 from bagbench.cases.sweep import Sweep
-from bagbench.cli.options import PATH, Seconds, settings_options, sweep_options
+from bagbench.cli.options import PATH, Seconds, settings_options, shard_option, sweep_options
+from bagbench.cli.sides import BUILD_HELP, index_option
+from bagbench.files import ensure_writable
 from bagbench.measure.settings import HELP, Settings
 
 _COUNT = click.IntRange(min=1)
@@ -12,17 +14,23 @@ _COUNT = click.IntRange(min=1)
 
 @click.command("run")
 @sweep_options
+@shard_option
 @click.option("--out", type=PATH, metavar="FILE", help=HELP["out"])
+@click.option("--build", metavar="BUILD", help=f"{BUILD_HELP} Default: this environment.")
+@index_option
 @click.option("--processes", type=_COUNT, help=HELP["processes"])
 @click.option("--max-time", type=Seconds(), help="Timed seconds a case (default: 8 ms a process).")
 @click.option("--min-rounds", type=_COUNT, help="Least samples a case (default: 3 a process).")
 @settings_options
-def run_command(sweep: Sweep, out: Path | None, settings: Settings) -> None:
+def run_command(sweep: Sweep, out: Path | None, build: str | None, index_url: str | None, settings: Settings) -> None:
     """Measure a sweep, and store the run."""
+    from bagbench.jobs.builds import side_for
     from bagbench.jobs.run import require_something_measured, run_sweep
     from bagbench.report.run_table import render_run
 
-    run = run_sweep(sweep, settings, out, Path("results"))
+    if out:
+        ensure_writable(out)
+    run = run_sweep(sweep, settings, out, Path("results"), side_for("current", build, index_url) if build else None)
     click.echo(render_run(run))
     require_something_measured(run, sweep)
     sys.exit(1 if run.having("failed") else 0)

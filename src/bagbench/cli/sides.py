@@ -1,6 +1,7 @@
 """The options that name two builds."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -10,6 +11,7 @@ from bagbench.errors import InputError
 from bagbench.measure.settings import Side
 
 _NAMES = ("base", "new")
+BUILD_HELP = "A Python interpreter, an environment, or a torch version."
 
 index_option = click.option("--index-url", metavar="URL", help="The package index for builds given as versions.")
 
@@ -21,42 +23,52 @@ def _variables(name: str, assignments: tuple[str, ...]) -> dict[str, str]:
     return dict(assignment.split("=", 1) for assignment in assignments)
 
 
+def _take_sides(given: dict[str, Any]) -> Callable[[], tuple[Side, ...]] | None:
+    """Checks the options now. The environments are built when the result is called."""
+    from bagbench.jobs.builds import check_build, side_for
+
+    index_url = given.pop("index_url")
+    asked = [
+        (name, given.pop(name), given.pop(f"{name}_index_url") or index_url, _variables(name, given.pop(f"{name}_env")))
+        for name in _NAMES
+    ]
+    if all(typed is None for _, typed, _, _ in asked):
+        return None
+    for name, typed, _, _ in asked:
+        if typed is None:
+            raise InputError(f"--{name} is missing. Give both --base and --new, or neither.")
+        check_build(typed)
+    return lambda: tuple(side_for(*side) for side in asked)
+
+
+def _declared(command: Command, required: bool) -> Command:
+    each = {
+        "": {"metavar": "BUILD", "required": required, "help": BUILD_HELP},
+        "-env": {"metavar": "NAME=VALUE", "multiple": True, "help": "A variable for that side only."},
+        "-index-url": {"metavar": "URL", "help": "The index for that side only."},
+    }
+    options = [click.option(f"--{name}{suffix}", **how) for suffix, how in each.items() for name in _NAMES]  # type: ignore[arg-type]
+    return with_options(command, [*options, index_option])
+
+
 def side_options(command: Command) -> Command:
     """Passes `sides`, having built the environments that they need."""
 
     @functools.wraps(command)
-    def wrapper(index_url: str | None, **given: Any) -> Any:
-        from bagbench.jobs.builds import check_build, resolve_build
+    def wrapper(**given: Any) -> Any:
+        build_sides = _take_sides(given)
+        assert build_sides
+        return command(sides=build_sides(), **given)
 
-        asked = [
-            (
-                name,
-                given.pop(name),
-                given.pop(f"{name}_index_url") or index_url,
-                _variables(name, given.pop(f"{name}_env")),
-            )
-            for name in _NAMES
-        ]
-        for _, typed, _, _ in asked:
-            check_build(typed)
-        sides = tuple(Side(name, resolve_build(typed, url), env, isolated=True) for name, typed, url, env in asked)
-        return command(sides=sides, **given)
+    return _declared(wrapper, required=True)
 
-    build = "A Python interpreter, an environment, or a torch version."
-    return with_options(
-        wrapper,
-        [
-            *(click.option(f"--{name}", required=True, metavar="BUILD", help=build) for name in _NAMES),
-            *(
-                click.option(
-                    f"--{name}-env", multiple=True, metavar="NAME=VALUE", help="A variable for that side only."
-                )
-                for name in _NAMES
-            ),
-            index_option,
-            *(
-                click.option(f"--{name}-index-url", metavar="URL", help="The index for that side only.")
-                for name in _NAMES
-            ),
-        ],
-    )
+
+def optional_side_options(command: Command) -> Command:
+    """Passes `build_sides`, or None if no builds are named."""
+
+    @functools.wraps(command)
+    def wrapper(**given: Any) -> Any:
+        build_sides = _take_sides(given)
+        return command(build_sides=build_sides, **given)
+
+    return _declared(wrapper, required=False)

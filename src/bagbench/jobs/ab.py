@@ -36,8 +36,8 @@ def paired_settings(settings: Settings) -> Settings:
 
 def paired_runs(engine: Engine) -> list[Run]:
     runs, pairing = new_runs(engine), secrets.token_hex(8)
-    for run in runs:
-        run.pairing = pairing
+    for run, side in zip(runs, ("base", "new"), strict=True):
+        run.pairing, run.side = pairing, side
     return runs
 
 
@@ -45,9 +45,9 @@ def _turns(engine: Engine, cases: Sequence[Case], thresholds: Thresholds, budget
     """Fresh processes cost the same however few cases are left, so those few get more turns in each."""
     ids = [case.id for case in cases]
     base, new = (seat.outcomes for seat in engine.seats)
-    # On a noisy machine the turns may take as long as a pair's fixed costs.
+    # On a noisy machine the turns may take over half as long as a pair's fixed costs.
     fixed = engine.startup_seconds + sum(engine.setup_seconds[case_id] for case_id in ids)
-    affordable = min(fixed, budget / _FEWEST_PAIRS_IN_A_BUDGET / 2)
+    affordable = 0.6 * min(fixed, budget / _FEWEST_PAIRS_IN_A_BUDGET / 2)
     planned = plan_turns(
         noise=[turn_noise(base[case_id], new[case_id]) for case_id in ids],
         thresholds=[thresholds.of(case_id) for case_id in ids],
@@ -91,8 +91,8 @@ def measure_pair(
     warn(workload_warnings(sweep.cases))
     with terminate_as_interrupt(), ProgressBar() as bar, Engine(sweep, sides, paired_settings(settings)) as engine:
         runs = paired_runs(engine)
-        for run, side in zip(runs, sides, strict=True):
-            run.path = folder / default_name(run, side.name) if folder else None
+        for run in runs:
+            run.path = folder / default_name(run) if folder else None
         budget = budget or max(_LEAST_BUDGET, _SECONDS_PER_CASE * len(engine.live_cases()))
         _take_pairs(engine, runs, thresholds, start, budget, bar)
     return Comparison(runs[0], runs[1], thresholds)

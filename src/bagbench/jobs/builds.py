@@ -9,6 +9,7 @@ import sys
 import sysconfig
 import tempfile
 from collections import deque
+from collections.abc import Mapping
 from pathlib import Path
 
 import filelock
@@ -17,6 +18,7 @@ import platformdirs
 from bagbench.errors import InputError
 from bagbench.jobs.recording import terminate_as_interrupt
 from bagbench.measure.seat import UnusableBuild
+from bagbench.measure.settings import Side
 
 _VERSION = re.compile(r"v?(\d+\.\d+(?:\.\d+)?(?:(?:a|b|rc)\d+)?(?:\.post\d+)?(?:\.dev\d+)?(?:\+[\w.]+)?)")
 _INDEX_VARIABLES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "PIP_CONFIG_FILE")
@@ -48,9 +50,9 @@ def _existing(typed: str) -> Path | None:
     )
 
 
-def check_build(typed: str) -> None:
-    """Catches a typing error in one argument before minutes go into installing another."""
-    _existing(typed)
+def check_build(typed: str) -> Path | None:
+    """The interpreter, or None for a version. Catches a typing error before minutes go into installing another."""
+    return _existing(typed)
 
 
 def _step(command: list[str], what: str) -> None:
@@ -128,3 +130,7 @@ def resolve_build(typed: str, index_url: str | None = None) -> str:
         raise InputError(
             f"{cache_folder()}: cannot be used ({error.strerror}). Set BAGBENCH_CACHE to another folder."
         ) from None
+
+
+def side_for(name: str, typed: str, index_url: str | None = None, variables: Mapping[str, str] | None = None) -> Side:
+    return Side(name, resolve_build(typed, index_url), variables or {}, isolated=True, build=typed)

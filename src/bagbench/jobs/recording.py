@@ -34,6 +34,8 @@ def new_runs(engine: Engine) -> list[Run]:
             partial=True,
             machine_info=machine_info,
             commit_info=commit_info,
+            source=engine.sweep.source,
+            shard=engine.sweep.shard,
         )
         for seat in engine.seats
     ]

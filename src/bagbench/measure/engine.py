@@ -4,7 +4,7 @@ import math
 import random
 import statistics
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -42,7 +42,7 @@ class Engine:
         self._large_blocks: set[str] = set()  # ids of the cases that get the other kind of worker
         self._cores = host.ranked_cores()
         self._random = random.Random()
-        self._call_seconds: dict[str, float] = {}
+        self.call_seconds: dict[str, float] = {}
         self._timeouts: dict[str, float] = {}
 
     def __enter__(self) -> "Engine":
@@ -106,11 +106,13 @@ class Engine:
         return [case for case in self.sweep.cases if self._seats_for(case)]
 
     def run_pass(
-        self, cases: Sequence[Case], turns: Mapping[str, int] | None = None, deadline: float | None = None
+        self, cases: Sequence[Case], turns: Mapping[str, int] | None = None, deadline: float | None = None,
+        work: Callable[[Case, list[Seat]], None] | None = None,
     ) -> Iterator[Case]:
         """Visit each case once, yielding it afterwards.
 
-        `turns` overrides the settings, by case id. A visit that would end after `deadline` is left out.
+        `turns` overrides the settings, by case id. A visit that would end after `deadline` is left out. `work` takes
+        the place of the timed turns.
         """
         try:
             # One kind of worker, then the other. CUDA cases go last, so that the GPU stays warm from one to the next
@@ -123,16 +125,31 @@ class Engine:
                 start = time.monotonic()
                 with self.holding(case) as seats:
                     self.setup_seconds[case.id] = time.monotonic() - start
-                    if seats:
+                    if seats and work:
+                        work(case, seats)
+                    elif seats:
                         self._take_turns(case, seats, (turns or {}).get(case.id))
                 self.visit_seconds[case.id] = time.monotonic() - start
                 yield case
             for seat in self.seats:
                 seat.note_gpu_state()
+            self._note_copy_bandwidth()
         finally:
             self.passes += 1
             for seat in self.seats:
                 seat.dismiss()
+
+    def _cores_for(self, threads: int) -> list[int]:
+        return self._cores[:threads] if self.settings.pin else []
+
+    def _note_copy_bandwidth(self) -> None:
+        """Once, by a worker that has taken its last sample. It belongs to the machine, so the sides share it."""
+        if self.seats[0].environment.get("copy_bandwidth"):
+            return
+        wanted = sorted({(case["device"], 1 if case.on_cuda else case["threads"]) for case in self.live_cases()})
+        found = [self.seats[0].copy_bandwidth(device, threads, self._cores_for(threads)) for device, threads in wanted]
+        for seat in self.seats:
+            seat.environment["copy_bandwidth"] = list(filter(None, found))
 
     def ask(self, seat: Seat, case: Case, request: str, /, **arguments: Any) -> dict[str, Any] | None:
         """The reply, or None if the case has ended on this side."""
@@ -165,7 +182,7 @@ class Engine:
 
     def _prepare(self, seat: Seat, case: Case) -> None:
         outcome, seat.has_measured = seat.outcomes[case.id], True
-        cores = self._cores[: case["threads"] + case.on_cuda] if self.settings.pin else []  # autograd's CUDA thread
+        cores = self._cores_for(case["threads"] + case.on_cuda)  # autograd's CUDA thread
         built = self.ask(
             seat, case, "prepare", case=dict(case), data=case.data, cores=cores, check=outcome.digest is None
         )
@@ -183,7 +200,7 @@ class Engine:
             self._prepare(seat, case)
         warm = {seat: reply["seconds"] for seat in self._seats_for(case) if (reply := self.ask(seat, case, "warm_up"))}
         if warm:
-            self._call_seconds.setdefault(case.id, max(warm.values()))
+            self.call_seconds.setdefault(case.id, max(warm.values()))
         yield list(warm)
         for seat in holders:
             if seat.worker and seat.worker.alive:
@@ -201,7 +218,7 @@ class Engine:
             yield seats[first:] + seats[:first]
 
     def _take_turns(self, case: Case, seats: list[Seat], turns: int | None) -> None:
-        settings, call_seconds = self.settings, self._call_seconds[case.id]
+        settings, call_seconds = self.settings, self.call_seconds[case.id]
         calls = max(1, round(settings.min_time / call_seconds))
         if case.on_cuda:
             calls = min(2 * calls, _MOST_CUDA_CALLS)

@@ -14,7 +14,7 @@ from bagbench.measure.settings import Side
 
 # glibc otherwise moves both thresholds as it goes, and a large gradient then costs page faults in some
 # processes and not in others.
-_RETAIN = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**46)}
+RETAIN = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**46)}
 # An aligned allocation leaves slivers on both sides. glibc's caches of small chunks keep them from merging, so the
 # freed block is too small to use again, and each process cycles through its own number of copies. Turning the caches
 # off cures that, but costs a call a few microseconds, so only cases with large blocks get such a worker.
@@ -64,6 +64,12 @@ def free_memory() -> int:
     return min([psutil.virtual_memory().available, *_cgroup_headroom()])
 
 
+def cache_bytes(caches: Path = Path("/sys/devices/system/cpu/cpu0/cache")) -> int:
+    """The CPU's largest cache, or a usual size where the system does not tell."""
+    sizes = (re.fullmatch(r"(\d+)K", _read(file)) for file in caches.glob("index*/size"))
+    return max((int(size[1]) * 1024 for size in sizes if size), default=32 * 2**20)
+
+
 def allocator_policy(wanted: str, sides: Sequence[Side]) -> str:
     """A user who tunes malloc, on any side, wants to see that setting and not ours."""
     settings = [f"{name}={value}" for side in sides for name, value in {**os.environ, **side.variables}.items()]
@@ -75,7 +81,7 @@ def worker_variables(side: Side, allocator: str, large_blocks: bool = False) -> 
     hidden = ("PYTHONPATH", "PYTHONHOME") if side.isolated else ()
     variables = {name: value for name, value in os.environ.items() if name not in hidden}
     # numpy would ask for huge pages on parts of the heap that tables later reuse, by the luck of the order.
-    variables |= {"NUMPY_MADVISE_HUGEPAGE": "0", **(_RETAIN if allocator == "retain" else {}), **side.variables}
+    variables |= {"NUMPY_MADVISE_HUGEPAGE": "0", **(RETAIN if allocator == "retain" else {}), **side.variables}
     if large_blocks:
         variables["GLIBC_TUNABLES"] = ":".join(filter(None, [variables.get("GLIBC_TUNABLES"), _NO_SMALL_CACHES]))
     return variables

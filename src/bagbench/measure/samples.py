@@ -31,6 +31,7 @@ class Outcome:
     bytes: int | None = None
     calls_per_sample: int = 1
     visits: list[Visit] = field(default_factory=list)
+    shard: int | None = None  # in a merged run
 
     @property
     def samples(self) -> list[float]:

@@ -16,6 +16,10 @@ _START_TIMEOUT = 300.0  # a first import of torch from a network disk can take m
 class UnusableBuild(InputError):
     """A side's interpreter cannot run a worker."""
 
+    def __init__(self, message: str, side: Side | None = None) -> None:
+        super().__init__(message)
+        self.side = side
+
 
 class Seat:
     def __init__(self, side: Side, cases: Sequence[Case], allocator: str) -> None:
@@ -33,7 +37,8 @@ class Seat:
     def _unusable(self, cause: object) -> UnusableBuild:
         return UnusableBuild(
             f"{self.side.python} cannot run a worker: {cause}\n"
-            "It must be Python 3.10 or later, with torch 2.4 or later and numpy installed."
+            "It must be Python 3.10 or later, with torch 2.4 or later and numpy installed.",
+            self.side,
         )
 
     def is_staffed(self, large_blocks: bool) -> bool:
@@ -67,6 +72,7 @@ class Seat:
             if self.environment and any(seen[key] != self.environment[key] for key in ("torch", "torch_commit")):
                 raise UnusableBuild(f"The torch of {self.side.python} changed during the run. Start it again.")
             self.environment |= {**host.describe_machine(), **seen, "variables": host.recorded_variables(self.side)}
+            self.environment["build"] = self.side.build
 
     def note_gpu_state(self) -> None:
         """Clocks are read straight after work, since an idle GPU lowers them."""
@@ -78,6 +84,16 @@ class Seat:
             self.environment.setdefault("gpu_states", []).append(state)
             if state:
                 self.environment["driver"] = state[0]["driver"]
+
+    def copy_bandwidth(self, device: str, threads: int, cores: list[int]) -> dict[str, Any] | None:
+        if not (self.worker and self.worker.alive):
+            return None
+        where = {"device": device, "threads": threads}
+        sizes = {"cpu_cache": host.cache_bytes(), "free_memory": host.free_memory()}
+        try:
+            return {**where, **self.worker.ask("copy_bandwidth", _START_TIMEOUT, **where, **sizes, cores=cores)}
+        except CaseError:
+            return None
 
     def dismiss(self) -> None:
         if self.worker:

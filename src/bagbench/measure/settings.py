@@ -39,6 +39,7 @@ class Side:
     variables: Mapping[str, str] = field(default_factory=dict)
     isolated: bool = False  # keep the parent's PYTHONPATH away, which could give every side the same torch
     slowdowns: Mapping[str, float] = field(default_factory=dict)  # planted, by case id
+    build: str | None = None  # as typed
 
 
 # The command line and the pytest plugin offer the same options.
@@ -46,6 +47,7 @@ HELP = {
     "sweep": "The name of a sweep in configs/, or the path of a TOML file.",
     "device": "Only cases on this device, which must then be present. May be repeated.",
     "flush_l2": "Flush the GPU's L2 cache before each call.",
+    "shard": "Only part I of N of the selected cases, with I from 1. `bagbench merge` joins the parts.",
     "out": "Store the run in this file, not under results/.",
     "processes": f"Fresh worker processes that sample each case (default: the sweep's, else {Settings.processes}).",
     "allocator": "retain (default): glibc keeps freed memory, so no page faults are timed. system: leave it be.",

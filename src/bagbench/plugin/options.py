@@ -32,6 +32,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--sweep", default="default", metavar="S", help=HELP["sweep"])
     add("--device", action="append", default=[], metavar="D", help=HELP["device"])
     add("--flush-l2", action="store_true", help=HELP["flush_l2"])
+    add("--shard", metavar="I/N", help=HELP["shard"])
     add("--out", type=Path, metavar="FILE", help=HELP["out"])
     add("--processes", type=int, metavar="N", help=HELP["processes"])
     add("--allocator", choices=ALLOCATORS, default=Settings.allocator, help=HELP["allocator"])

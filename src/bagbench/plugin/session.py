@@ -11,7 +11,8 @@ from pytest_benchmark.session import PerformanceRegression
 
 from bagbench.cases.case import Case
 from bagbench.cases.selection import select
-from bagbench.cases.sweep import Sweep, load_sweep
+from bagbench.cases.shards import take_shard
+from bagbench.cases.sweep import Shard, Sweep, load_sweep
 from bagbench.errors import InputError
 from bagbench.jobs.run import require_something_measured, run_sweep
 from bagbench.plugin import bridge, options
@@ -32,6 +33,7 @@ class SweepPlugin:
         self.config = config
         self.run: Run | None = None
         self.has_benchmarks = False
+        self.shard: Shard | None = None
 
     @cached_property
     def sweep(self) -> Sweep:
@@ -58,17 +60,29 @@ class SweepPlugin:
             return self.cases.get(str(item.callspec.params["case"]))
         return None
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+    def _chosen(self, items: list[pytest.Item]) -> Sweep:
+        return replace(self.sweep, cases=tuple(filter(None, map(self._case_of, items))), shard=self.shard)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
         # An operator with no case in this sweep would otherwise show as a skipped item.
         items[:] = [item for item in items if not item.get_closest_marker("operator") or self._case_of(item)]
+        yield
+        # After -k, as in `bagbench run`.
+        if (text := self.config.getoption("shard")) is not None and self.has_benchmarks:
+            with _exit_2_on_bad_input():
+                part = take_shard(self._chosen(items), text)
+            self.shard, kept = part.shard, {case.id for case in part.cases}
+            others = {item for item in items if (case := self._case_of(item)) and case.id not in kept}
+            items[:] = [item for item in items if item not in others]
+            self.config.hook.pytest_deselected(items=list(others))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         is_idle = self.config.getoption("collectonly") or self.config.getoption("setuponly", False)
         if not self.has_benchmarks or is_idle or session.testsfailed or self.config.getoption("benchmark_skip"):
             return (yield)
-        chosen = replace(self.sweep, cases=tuple(filter(None, map(self._case_of, session.items))))
+        chosen = self._chosen(session.items)
         with _exit_2_on_bad_input():
             if not session.items:
                 raise InputError(f"No case of sweep '{chosen.name}' is selected. `bagbench list` shows its ids.")

@@ -30,7 +30,16 @@ class Listing:
     items: Sequence[str]
 
 
-Part = Heading | Grid | Listing | str
+@dataclass(frozen=True)
+class Code:
+    title: str
+    text: str
+    language: str = ""
+
+
+Part = Heading | Grid | Listing | Code | str
+
+COMMENT_LIMIT = 65_000  # bytes; GitHub takes 65,536 characters in a comment, and more in a job summary
 
 
 def _printable(text: str) -> str:
@@ -60,6 +69,9 @@ def _terminal_parts(parts: Iterable[Part]) -> Iterator[RenderableType]:
         elif isinstance(part, Listing):
             yield from ("", Text(_printable(part.title), style="bold"))
             yield from (f"  {_printable(item)}" for item in part.items)
+        elif isinstance(part, Code):
+            yield from ("", Text(_printable(part.title), style="bold"))
+            yield _printable(part.text)
         else:
             yield _printable(part)
 
@@ -77,6 +89,9 @@ def _plain(text: str) -> str:
 def _markdown_block(part: Part) -> str:
     if isinstance(part, Heading):
         return f"## {_plain(part.text)}"
+    if isinstance(part, Code):
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", part.text))])
+        return f"**{_plain(part.title)}**\n\n{fence}{part.language}\n{_printable(part.text).rstrip()}\n{fence}"
     if isinstance(part, Listing):
         return "\n".join([f"**{_plain(part.title)}**", "", *(f"- {_plain(item)}" for item in part.items)])
     if isinstance(part, Grid):
@@ -86,5 +101,13 @@ def _markdown_block(part: Part) -> str:
     return _plain(part)
 
 
-def to_markdown(parts: Iterable[Part]) -> str:
-    return "\n\n".join(_markdown_block(part) for part in parts if part) + "\n"
+def to_markdown(parts: Iterable[Part], limit: int | None = None) -> str:
+    """With a `limit` in bytes, the end is cut off, but never inside a row or a block of code."""
+    text = ""
+    for part in filter(None, parts):
+        block = _markdown_block(part)
+        if limit and len((text + block).encode()) > limit:
+            kept = block.encode()[: max(limit - len(text.encode()), 0)].decode(errors="ignore").rpartition("\n")[0]
+            return f"{text}{'' if isinstance(part, Code) else kept}\n\nCut short here, to fit a comment.\n"
+        text += f"{block}\n\n"
+    return text.removesuffix("\n")

@@ -14,7 +14,7 @@ from bagbench.cases.case import axis_label
 from bagbench.errors import InputError, suggest
 from bagbench.measure.samples import Outcome
 from bagbench.report.outline import Grid, Heading, Listing, Part
-from bagbench.report.verdicts import describe_side
+from bagbench.report.verdict_set import describe_side
 from bagbench.results.run import Run
 from bagbench.units import format_seconds
 
@@ -49,8 +49,9 @@ def _ratios(run: Run, values: list[str], rows: dict[str, Row]) -> dict[tuple[str
         first, *others = (value for value in values if value in row and row[value].status == "measured")
         for value in others:
             on_gpu = row[first].case.on_cuda or row[value].case.on_cuda
+            yardsticks = shared_yardsticks(run.environment_of(row[first]), run.environment_of(row[value]))
             estimates[name, value] = stored_estimate(
-                row[first].visits, row[value].visits, shared_yardsticks(run, run), on_gpu
+                row[first].visits, row[value].visits, yardsticks, on_gpu
             )
     judged = judge(list(estimates.values()), np.full(len(estimates), DEFAULT_THRESHOLD), sequential=False)
     marks = np.where(judged.verdict == "inconclusive", "?", "")

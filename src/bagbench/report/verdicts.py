@@ -1,4 +1,4 @@
-"""The report of a comparison. The conclusion comes first."""
+"""The report of a set of verdicts. The conclusion comes first."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,45 +6,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bagbench.analysis.comparison import VERDICTS, Comparison
+from bagbench.analysis.comparison import VERDICTS
 from bagbench.analysis.patterns import common_traits
 from bagbench.cases.axes import PHASES
 from bagbench.report.outline import Grid, Heading, Listing, Part
-from bagbench.results.run import Run
-from bagbench.units import format_change, format_seconds, format_share, plural
+from bagbench.report.verdict_set import VerdictSet
+from bagbench.units import format_change, format_seconds, plural
 
 ROWS_SHOWN = 20
 _LONGEST_NOTE = 300
 
 
-def conclusion(comparison: Comparison) -> str:
-    counts = comparison.frame["verdict"].value_counts()
+def conclusion(verdicts: VerdictSet) -> str:
+    counts = verdicts.frame["verdict"].value_counts()
     tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in VERDICTS if verdict in counts)
-    if comparison.exit_status == 2:
+    if verdicts.exit_status == 2:
         return f"Nothing could be compared: {tally}"
-    if comparison.exit_status == 1:
+    if verdicts.exit_status == 1:
         return f"{'Regression' if 'slower' in counts else 'Failure'}: {tally}"
     return f"{'No regression shown' if 'inconclusive' in counts else 'No regression'}: {tally}"
-
-
-def describe_side(run: Run) -> str:
-    torch = run.environment.get("torch")
-    return ", ".join(str(part) for part in (torch and f"torch {torch}", run.path) if part)
-
-
-def describe_method(comparison: Comparison) -> str:
-    thresholds = comparison.thresholds
-    groups = "".join(f", {format_share(share)} for '{expression}'" for expression, share in thresholds.groups.items())
-    limit = f"Threshold {format_share(thresholds.general)}{groups}."
-    if comparison.foreign:
-        return f"Medians from another tool, without intervals. Threshold {format_share(thresholds.foreign)}."
-    if any(comparison.case(case_id).on_cuda for case_id in comparison.compared["id"]):
-        limit += " CUDA cases are judged on device time."
-    if comparison.paired:
-        return f"Paired: each change comes from alternating turns, so it can differ from the medians' ratio. {limit}"
-    if comparison.yardsticks:
-        return f"Unpaired: changes are corrected for the machine's speed in each run; times are as measured. {limit}"
-    return f"Unpaired, with no yardstick in common, so the intervals allow for much drift. {limit}"
 
 
 def _geometric_means(compared: pd.DataFrame, most: int | None) -> Grid:
@@ -53,12 +33,12 @@ def _geometric_means(compared: pd.DataFrame, most: int | None) -> Grid:
     cells = {key: f"{format_change(np.exp(mean))} ({size:,})" for key, mean, size in groups.itertuples()}
     columns = [phase for phase in (*PHASES, "all") if phase in set(phases)]
     rows = [[op, *(cells.get((op, phase), "") for phase in columns)] for op in compared["op"].unique()]
-    return Grid("Geometric mean of the change (cases)", ["operator"], columns, _shortened(rows, most))
+    return Grid("Geometric mean of the change (cases)", ["operator"], columns, shortened(rows, most))
 
 
-def _shortened(rows: list[list[str]], most: int | None, total: int = 0) -> list[list[str]]:
+def shortened(rows: list[list[str]], most: int | None, total: int = 0) -> list[list[str]]:
     hidden = 0 if most is None else max(total, len(rows)) - most
-    return [*rows[:most], [f"and {hidden:,} more (--all)", *[""] * (len(rows[0]) - 1)]] if hidden > 0 else rows
+    return [*rows[:most], [f"and {hidden:,} more", *[""] * (len(rows[0]) - 1)]] if hidden > 0 else rows
 
 
 def interval(row: Any) -> str:
@@ -67,6 +47,7 @@ def interval(row: Any) -> str:
 
 def _changes(title: str, cases: pd.DataFrame, most: int | None) -> Grid:
     largest_first = cases.sort_values("ratio", key=lambda ratio: -np.abs(np.log(ratio)), kind="stable")
+    has_since = "since" in cases and bool(cases["since"].ne("").any())
     records: Iterator[Any] = largest_first.iloc[:most].itertuples()
     rows = [
         [
@@ -75,12 +56,12 @@ def _changes(title: str, cases: pd.DataFrame, most: int | None) -> Grid:
             format_seconds(row.new_seconds),
             format_change(row.ratio),
             interval(row),
+            *([row.since] if has_since else []),
         ]
         for row in records
     ]
-    return Grid(
-        title, ["case"], ["base", "new", "change", "interval"], _shortened(rows, most, len(cases)), has_ids=True
-    )
+    figures = ["base", "new", "change", "interval", *["since"] * has_since]
+    return Grid(title, ["case"], figures, shortened(rows, most, len(cases)), has_ids=True)
 
 
 def _without_times(frame: pd.DataFrame, most: int | None) -> Iterator[Listing]:
@@ -96,16 +77,16 @@ def _without_times(frame: pd.DataFrame, most: int | None) -> Iterator[Listing]:
                 items += [[f"{case_id}: {reason}"] for case_id in group["id"]]
         if items:
             title = "Not compared" if verdict == "inconclusive" else verdict.capitalize()
-            yield Listing(f"{title} ({len(cases):,})", [item for (item,) in _shortened(items, most)])
+            yield Listing(f"{title} ({len(cases):,})", [item for (item,) in shortened(items, most)])
 
 
-def outline(comparison: Comparison, most: int | None = ROWS_SHOWN, with_warnings: bool = True) -> Iterator[Part]:
-    compared = comparison.compared
-    yield Heading(conclusion(comparison))
-    yield f"base: {describe_side(comparison.base)}"
-    yield f"new:  {describe_side(comparison.new)}"
-    if with_warnings and comparison.warnings:
-        yield Listing("Warnings", comparison.warnings)
+def outline(verdicts: VerdictSet, most: int | None = ROWS_SHOWN, with_warnings: bool = True) -> Iterator[Part]:
+    compared = verdicts.compared
+    yield Heading(conclusion(verdicts))
+    yield f"base: {verdicts.base}"
+    yield f"new:  {verdicts.new}"
+    if with_warnings and verdicts.warnings:
+        yield Listing("Warnings", verdicts.warnings)
     if not compared.empty:
         yield _geometric_means(compared, most)
     for verdict, kind in (("slower", "regressions"), ("faster", "speed-ups")):
@@ -113,10 +94,12 @@ def outline(comparison: Comparison, most: int | None = ROWS_SHOWN, with_warnings
             yield Listing(f"What the {kind} have in common", traits)
         if not (cases := compared[compared["verdict"] == verdict]).empty:
             yield _changes(f"{verdict.capitalize()} ({len(cases):,})", cases, most)
+    for reason, cases in compared[compared["verdict"] == "accepted"].groupby("note"):
+        yield _changes(f"Accepted ({len(cases):,}): {reason}", cases, most and most // 4)
     for note, cases in compared[compared["verdict"] == "inconclusive"].groupby("note"):
         yield _changes(f"Inconclusive ({len(cases):,}): {note}", cases, most and most // 4)
     if most is None and not (cases := compared[compared["verdict"] == "same"]).empty:
         yield _changes(f"Same ({len(cases):,})", cases, most)
-    yield from _without_times(comparison.frame, most)
+    yield from _without_times(verdicts.frame, most)
     yield ""
-    yield describe_method(comparison)
+    yield verdicts.method

@@ -3,10 +3,14 @@
 import contextlib
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, get_args
 
+import orjson
+
 from bagbench.cases.case import Case
+from bagbench.cases.sweep import Shard
 from bagbench.errors import InputError
 from bagbench.measure.samples import Outcome, Status, Visit
 from bagbench.results.run import NotARun, Run
@@ -45,18 +49,27 @@ def _visits(path: Path, name: str, samples: list[float], entries: list[dict[str,
     return visits
 
 
+@lru_cache(maxsize=2**14)
+def _case(parameters: bytes) -> Case:
+    """The runs of a history hold the same cases again and again."""
+    return Case(orjson.loads(parameters))
+
+
 def _measured(path: Path, entry: dict[str, Any]) -> Outcome:
     extra, stats = entry["extra_info"], entry["stats"]
-    case = Case(extra["case"])
+    case = _case(orjson.dumps(extra["case"]))
     checked_times(path, case.id, [stats["median"]])
     visits = _visits(path, case.id, checked_times(path, case.id, stats["data"]), extra["visits"])
-    return Outcome(case, "measured", "", extra["digest"], extra["lookups"], extra["bytes"], stats["iterations"], visits)
+    lookups, moved = int(extra["lookups"]), int(extra["bytes"])
+    return Outcome(
+        case, "measured", "", extra["digest"], lookups, moved, stats["iterations"], visits, extra.get("shard")
+    )
 
 
 def _not_measured(entry: dict[str, Any]) -> Outcome:
     if entry["status"] == "measured" or entry["status"] not in get_args(Status):
         raise ValueError(f"unknown status {entry['status']!r}")
-    return Outcome(Case(entry["case"]), entry["status"], str(entry["reason"]))
+    return Outcome(Case(entry["case"]), entry["status"], str(entry["reason"]), shard=entry.get("shard"))
 
 
 def _own_run(path: Path, document: dict[str, Any]) -> Run:
@@ -67,6 +80,10 @@ def _own_run(path: Path, document: dict[str, Any]) -> Run:
         )
     ours = [entry for entry in document["benchmarks"] if "case" in entry["extra_info"]]
     outcomes = [_measured(path, entry) for entry in ours] + [_not_measured(entry) for entry in header["not_measured"]]
+    shards = {int(index): dict(found) for index, found in header.get("shard_environments", {}).items()}
+    if lacking := {outcome.shard for outcome in outcomes} - {None, *shards}:
+        raise ValueError(f"it lacks the environment of shard {lacking.pop()}")
+    shard = header.get("shard")
     return Run(
         outcomes=by_id(path, outcomes),
         sweep=header["sweep"],
@@ -79,6 +96,10 @@ def _own_run(path: Path, document: dict[str, Any]) -> Run:
         started=str(document["datetime"]),
         machine_info=document["machine_info"],
         commit_info=document["commit_info"],
+        source=str(header.get("source", "")),
+        side=header.get("side"),
+        shard=shard and Shard(int(shard["index"]), int(shard["count"]), shard["plan"]),
+        shard_environments=shards,
     )
 
 

@@ -11,7 +11,7 @@ from bagbench.results.reader import PathLike, read_runs
 from bagbench.results.run import Run
 
 _FIGURES = ["median", "min", "spread", "lookups_per_second", "gb_per_second", "rounds", "processes"]
-_RUN_COLUMNS = ["run", "path", "datetime", "torch", "partial"]
+_RUN_COLUMNS = ["run", "path", "datetime", "torch", "host", "cpu", "gpu", "partial"]
 
 
 def axis_columns(cases: pd.DataFrame) -> pd.DataFrame:
@@ -22,11 +22,16 @@ def axis_columns(cases: pd.DataFrame) -> pd.DataFrame:
 
 
 def _row(run: Run, outcome: Outcome) -> dict[str, Any]:
+    environment = run.environment_of(outcome)
+    gpus = dict.fromkeys(gpu["name"] for gpu in environment.get("gpus", []))
     row = {
         "run": run.id,
         "path": str(run.path),
         "datetime": run.started,
-        "torch": run.environment.get("torch"),
+        "torch": environment.get("torch"),
+        "host": environment.get("host"),
+        "cpu": environment.get("cpu"),
+        "gpu": ", ".join(gpus) or None,
         "partial": run.partial,
         "id": outcome.case.id,
         "status": outcome.status,
@@ -46,7 +51,11 @@ def load_results(paths: PathLike | Iterable[PathLike]) -> pd.DataFrame:
     `paths` is a file, a folder of runs, or several of either. Cases that were not measured have a `status` that says
     so, a `reason`, and no figures.
     """
-    pairs = [(run, outcome) for run in read_runs(paths) for outcome in run.outcomes.values()]
+    return to_frame(read_runs(paths))
+
+
+def to_frame(runs: Iterable[Run]) -> pd.DataFrame:
+    pairs = [(run, outcome) for run in runs for outcome in run.outcomes.values()]
     facts = pd.DataFrame([_row(run, outcome) for run, outcome in pairs])
     leading = [*_RUN_COLUMNS, "id"]
     trailing = list(dict.fromkeys(["status", *_FIGURES, "reason", "digest", *facts.columns.difference(leading)]))

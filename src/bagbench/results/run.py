@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
+from bagbench.cases.sweep import Shard
 from bagbench.errors import InputError
 from bagbench.measure.samples import Outcome, Status
 
@@ -32,6 +33,13 @@ class Run:
     machine_info: dict[str, Any] = field(default_factory=dict)
     commit_info: dict[str, Any] = field(default_factory=dict)
     path: Path | None = None
+    source: str = ""  # the sweep, as typed
+    side: str | None = None  # base or new, in `ab`
+    shard: Shard | None = None
+    shard_environments: dict[int, dict[str, Any]] = field(default_factory=dict)  # of a merged run
+
+    def environment_of(self, outcome: Outcome) -> dict[str, Any]:
+        return self.environment if outcome.shard is None else self.shard_environments[outcome.shard]
 
     def having(self, status: Status) -> list[Outcome]:
         return [outcome for outcome in self.outcomes.values() if outcome.status == status]

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,15 @@ def group_name(outcome: Outcome) -> str:
     return " ".join(str(outcome.case[axis]) for axis in ("op", "phase", "device"))
 
 
+def _origin(outcome: Outcome) -> dict[str, int]:
+    return {} if outcome.shard is None else {"shard": outcome.shard}
+
+
+def _unmeasured_entry(outcome: Outcome) -> dict[str, Any]:
+    case = outcome.case
+    return {"id": case.id, "case": dict(case), "status": outcome.status, "reason": outcome.reason, **_origin(outcome)}
+
+
 def extra_info(outcome: Outcome) -> dict[str, Any]:
     return {
         "case": dict(outcome.case),
@@ -29,6 +39,7 @@ def extra_info(outcome: Outcome) -> dict[str, Any]:
         "lookups": outcome.lookups,
         "bytes": outcome.bytes,
         **outcome.figures(),
+        **_origin(outcome),
         "visits": [_visit_entry(visit) for visit in outcome.visits],
     }
 
@@ -70,10 +81,11 @@ def to_document(run: Run) -> dict[str, Any]:
             "pairing": run.pairing,
             "environment": run.environment,
             "settings": run.settings,
-            "not_measured": [
-                {"id": outcome.case.id, "case": dict(outcome.case), "status": outcome.status, "reason": outcome.reason}
-                for outcome in unmeasured
-            ],
+            "source": run.source,
+            "side": run.side,
+            "shard": run.shard and asdict(run.shard),
+            "shard_environments": run.shard_environments,
+            "not_measured": list(map(_unmeasured_entry, unmeasured)),
         },
         "machine_info": run.machine_info,
         "commit_info": run.commit_info,
@@ -83,10 +95,11 @@ def to_document(run: Run) -> dict[str, Any]:
     }
 
 
-def default_name(run: Run, label: str = "") -> str:
+def default_name(run: Run) -> str:
     """Sorts by time. The run's random id keeps runs that start together apart."""
     stamp = re.sub(r"[-:]|\..*|\+.*", "", run.started)
-    parts = [stamp, run.sweep, label, f"torch-{run.environment['torch']}", run.id]
+    shard = run.shard and f"{run.shard.index}of{run.shard.count}"
+    parts = [stamp, run.sweep, shard, run.side, f"torch-{run.environment['torch']}", run.id]
     return re.sub(r"[^\w.+-]", "_", "_".join(filter(None, parts))) + ".json"
 
 

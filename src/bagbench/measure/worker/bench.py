@@ -16,7 +16,7 @@ import torch
 
 from bagbench.cases.case import Case
 from bagbench.cases.tables import devices_of
-from bagbench.measure.worker import describe
+from bagbench.measure.worker import bandwidth, describe, profiling
 from bagbench.measure.worker.clocks import Clock, CpuClock, CudaClock
 from bagbench.measure.worker.yardstick import Yardstick
 from bagbench.operators import operator_for
@@ -117,6 +117,24 @@ class Bench:
 
     def gathers(self) -> Reply:
         return {"seconds": self.yardstick.gathers()}
+
+    def copy_bandwidth(self, device: str, threads: int, cores: list[int], cpu_cache: int, free_memory: int) -> Reply:
+        _pin(cores)
+        torch.set_num_threads(threads)
+        return bandwidth.copy_bandwidth(device, cpu_cache, free_memory)
+
+    def profile(self, calls: int) -> Reply:
+        """A block without the profiler and one with it, so that its cost is known."""
+        self.clock.wall(self._next_calls(calls))
+        plain = self.clock.wall(self._next_calls(calls))
+        profiled = profiling.self_times(self._next_calls(calls), self._next_calls(calls), self._gpus())
+        return {"plain": plain, **profiled}
+
+    def trace(self, calls: int, path: str) -> Reply:
+        return profiling.write_trace(self._next_calls(calls), self._gpus(), path)
+
+    def _gpus(self) -> list[str]:
+        return devices_of(self.operator.case) if self.operator.case.on_cuda else []
 
     def kernel_time(self, calls: int) -> Reply:
         """The profiler's view of a call's time on the GPU, to check the clock against."""

@@ -33,7 +33,7 @@ class CpuClock:
         return {"seconds": self.wall(calls, slowdown)}
 
 
-def _l2_bytes(device: torch.device) -> int:
+def l2_bytes(device: torch.device) -> int:
     """torch 2.4 does not tell, so there a size above any GPU's of its time stands in."""
     return int(getattr(torch.cuda.get_device_properties(device), "L2_cache_size", 128 * 2**20))
 
@@ -45,7 +45,7 @@ class CudaClock:
 
     def __init__(self, devices: Sequence[str], flush_l2: bool) -> None:
         self.devices = [torch.device(device) for device in dict.fromkeys(devices)]
-        sizes = {device: _l2_bytes(device) for device in self.devices if flush_l2}
+        sizes = {device: l2_bytes(device) for device in self.devices if flush_l2}
         # Twice the size, since the cache's replacement is not strictly oldest first.
         self.flush_buffers = [torch.empty(2 * size, dtype=torch.int8, device=device) for device, size in sizes.items()]
         self.cycles_per_second = self._calibrate_spin()

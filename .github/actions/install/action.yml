@@ -1,0 +1,17 @@
+name: Install bagbench
+description: Puts bagbench on the path. It installs the builds under test by itself.
+
+runs:
+  using: composite
+  steps:
+    - uses: actions/setup-python@v6
+      with:
+        python-version: "3.11"
+    - shell: bash
+      # All in the job's own folder, or a runner's disk would fill with nightlies.
+      run: |
+        python -m venv "$RUNNER_TEMP/venv"
+        "$RUNNER_TEMP/venv/bin/pip" install torch --index-url https://download.pytorch.org/whl/cpu
+        "$RUNNER_TEMP/venv/bin/pip" install .
+        echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
+        echo "BAGBENCH_CACHE=$RUNNER_TEMP/builds" >> "$GITHUB_ENV"

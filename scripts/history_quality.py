@@ -1,0 +1,122 @@
+"""Measures the history's verdicts and its cost, on nights made from this machine's stored runs.
+
+python scripts/history_quality.py [steps] [flat] [year]
+
+It needs the six runs of `verdict_quality.py stored`. A simulated night draws each case's processes from those runs,
+with their yardsticks, and adds the drift between runs that their processes do not account for.
+"""
+
+import json
+import shutil
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from datetime import date, timedelta
+from pathlib import Path
+
+import numpy as np
+from harness_cost import cost
+
+from bagbench.analysis.history import History
+from bagbench.analysis.series import Series
+from bagbench.analysis.snapshots import whole_snapshot
+from bagbench.analysis.thresholds import Thresholds
+from bagbench.cases.case import Case
+from bagbench.measure.samples import Visit
+from bagbench.results.reader import read_runs
+from bagbench.results.run import Run
+from bagbench.results.writer import to_document
+
+STORED = Path(__file__).resolve().parents[1] / "results" / "verdict-quality"
+REAL = list(read_runs([STORED / f"stored-{number}.json" for number in range(6)]))
+SERIES = Series(list(map(whole_snapshot, REAL)))
+NOISE = SERIES.levels.std(axis=0, ddof=1)
+DRIFT = np.sqrt(np.maximum(NOISE**2 - (SERIES.process_noise / SERIES.processes).mean(axis=0), 0))
+POOLS = [[visit for run in REAL for visit in run.outcomes[case_id].visits] for case_id in SERIES.column]
+SHAPES = list(REAL[0].outcomes.values())
+NIGHTS = 60
+
+
+def copies(count: int) -> list[Case]:
+    return [Case({**SHAPES[number % len(SHAPES)].case, "seed": number // len(SHAPES)}) for number in range(count)]
+
+
+def night(random: np.random.Generator, number: int, cases: list[Case], factors: np.ndarray) -> Run:
+    outcomes = {}
+    for place, (case, factor) in enumerate(zip(cases, factors, strict=True)):
+        shape = place % len(SHAPES)
+        scale = float(factor * np.exp(DRIFT[shape] * random.standard_t(5) / np.sqrt(5 / 3)))
+        drawn = (POOLS[shape][at] for at in random.integers(len(POOLS[shape]), size=len(SHAPES[shape].visits)))
+        visits = [Visit(n, [round(scale * t, 11) for t in visit.samples], visit.yardsticks) for n, visit in enumerate(drawn)]
+        outcomes[case.id] = replace(SHAPES[shape], case=case, visits=visits)
+    day = date(2026, 1, 1) + timedelta(days=number)
+    environment = {**REAL[0].environment, "torch": f"2.15.0.dev{day:%Y%m%d}"}
+    return replace(REAL[0], outcomes=outcomes, environment=environment, started=f"{day}T02:00:00+00:00", id=str(number))
+
+
+def history(seed: int, cases: list[Case], factors: np.ndarray) -> History:
+    random = np.random.default_rng(seed)
+    return History(Series([whole_snapshot(night(random, n, cases, row)) for n, row in enumerate(factors)]), Thresholds())
+
+
+def steps() -> None:
+    cases, caught, placed = copies(200), [], []
+    for seed in range(3):
+        starts = np.random.default_rng(100 + seed).integers(5, NIGHTS - 4, len(cases))
+        found = history(seed, cases, np.where(np.arange(NIGHTS)[:, None] >= starts, 1.15, 1.0))
+        caught += list(found.frame["verdict"] == "slower")
+        for case, start in zip(cases, starts, strict=True):
+            placed.append([abs(change.start - start) <= 1 for change in found.trends[case.id].changes] == [True])
+    print(f"a 15% step: {np.mean(caught):.1%} of {len(caught)} caught, {np.mean(placed):.1%} placed to within a night")
+
+
+def flat() -> None:
+    cases, alarms = copies(200), 0
+    for seed in range(20):
+        found = history(seed, cases, np.ones((NIGHTS, len(cases))))
+        alarms += bool(found.changes()) or bool(found.frame["verdict"].isin(["slower", "faster"]).any())
+    print(f"flat histories of 200 cases: {alarms} of 20 with an alarm")
+
+
+def open_in_browser(page_file: Path) -> None:
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
+        actions = {
+            "opens": lambda: page.goto(page_file.as_uri()),
+            "sorts": lambda: page.locator("#cases th", has_text="change").click(),
+            "filters": lambda: page.select_option("#verdict", "slower"),
+        }
+        for name, action in actions.items():
+            start = time.monotonic()
+            action()
+            page.evaluate("new Promise(requestAnimationFrame)")
+            print(f"  the page {name} in {time.monotonic() - start:.1f} s")
+
+
+def year() -> None:
+    random, cases = np.random.default_rng(0), copies(500)
+    # Writing a run is slow, so 12 nights before a step and 12 after it stand in for all.
+    factors = [np.where(np.arange(500) % 25 == 0, 1 + 0.3 * late, 1.0) for late in (0, 1) for _ in range(12)]
+    documents = [to_document(night(random, 0, cases, row)) for row in factors]
+    with tempfile.TemporaryDirectory() as name:
+        runs, page_file = Path(name, "runs"), Path(name, "page.html")
+        runs.mkdir()
+        for first, end in ((0, 36), (36, 365)):
+            for number in range(first, end):
+                document, day = documents[12 * (number >= 340) + random.integers(12)], date(2026, 1, 1) + timedelta(number)
+                document["datetime"], document["bagbench"]["id"] = f"{day}T02:00:00+00:00", str(number)
+                document["bagbench"]["environment"]["torch"] = f"2.15.0.dev{day:%Y%m%d}"
+                (runs / f"{number}.json").write_text(json.dumps(document, separators=(",", ":")))
+            seconds, peak = cost([sys.executable, "-m", "bagbench", "report", str(runs), "--html", str(page_file)])
+            print(f"{end} runs of 500 cases: {seconds:.1f} s, {peak:.2f} GB, a page of {page_file.stat().st_size / 1e6:.1f} MB")
+        open_in_browser(page_file)
+
+
+if __name__ == "__main__":
+    print("noise from run to run: {:.1%} for the typical case, {:.1%} for the worst tenth".format(*np.quantile(NOISE, [0.5, 0.9])))
+    checks = {check.__name__: check for check in (steps, flat, year)}
+    for name in sys.argv[1:] or checks:
+        checks[name]()

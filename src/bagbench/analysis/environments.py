@@ -1,0 +1,56 @@
+"""How two environments differ: the machine, and how torch was built."""
+
+import re
+from collections.abc import Iterator
+
+from bagbench.analysis.cautions import Environment, hardware_of
+
+_CONFIG_LINES = {
+    "compiler": r"- ((?:GCC|clang|MSVC) .*)",
+    "C++ standard": r"- C\+\+ Version: (.*)",
+    "OpenMP": r"- OpenMP (.*)",
+    "MKL": r"Math Kernel Library Version (\S+?)(?:-Product)? ",
+    "oneDNN": r"MKL-DNN (v\S+)",
+    "cuDNN": r"- CuDNN (\S+)",
+}
+_RECORDED = {
+    "torch": "torch",
+    "torch commit": "torch_commit",
+    "CPU capability": "cpu_capability",
+    "CUDA": "cuda",
+    "GPU driver": "driver",
+    "Python": "python",
+    "numpy": "numpy",
+    "system": "system",
+}
+_AFFECTS_CODE = re.compile(r"-(O|m|D|f(?!debug|diagnostics|message))[^/]*")
+_ABSENT = "none"
+
+
+def facts(environment: Environment) -> dict[str, str]:
+    config = str(environment.get("torch_config", ""))
+    found = {name: environment.get(key) for name, key in _RECORDED.items()}
+    found |= {name: match[1] for name, pattern in _CONFIG_LINES.items() if (match := re.search(pattern, config))}
+    found |= dict(re.findall(r"\b(BLAS_INFO|BUILD_TYPE|USE_(?:OPENMP|MKL|MKLDNN|FBGEMM))=(\w+),", config))
+    found |= {"hardware": hardware_of(environment), **environment.get("variables", {})}
+    spelled = {"1": "ON", "0": "OFF"}
+    return {
+        name: spelled.get(value, value) if name.startswith("USE_") else str(value)
+        for name, value in found.items()
+        if value is not None
+    }
+
+
+def _flags(environment: Environment) -> set[str]:
+    listed = re.search(r"CXX_FLAGS=(.*?), [A-Z_]+=", str(environment.get("torch_config", "")))
+    return set(filter(_AFFECTS_CODE.fullmatch, listed[1].split())) if listed else set()
+
+
+def differing_facts(base: Environment, new: Environment) -> Iterator[tuple[str, str, str]]:
+    """What, and its value on each side."""
+    before, after = facts(base), facts(new)
+    for name in {**before, **after}:
+        if before.get(name) != after.get(name):
+            yield name, before.get(name, _ABSENT), after.get(name, _ABSENT)
+    if (old := _flags(base)) != (now := _flags(new)):
+        yield "compiler flags of one side only", *(" ".join(sorted(own)) or _ABSENT for own in (old - now, now - old))  # type: ignore[misc]

@@ -1,0 +1,68 @@
+"""From alternating profiles of two builds to each operator's share of the difference."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from scipy.special import stdtrit
+
+from bagbench.analysis.estimates import middle_mean, weighted_estimate
+
+OUTSIDE = "outside any operator"
+
+Profile = dict[str, Any]  # a worker's reply
+Turns = Sequence[tuple[Profile, Profile]]  # of one pair of processes: base, new
+
+
+@dataclass(frozen=True)
+class Contribution:
+    """Per call of the case."""
+
+    name: str
+    kind: str  # operator, kernel or outside
+    base_seconds: float
+    new_seconds: float
+    error_seconds: float | None  # half the width of the difference's 95% interval
+    base_calls: float | None
+    new_calls: float | None
+
+    @property
+    def increase(self) -> float:
+        return self.new_seconds - self.base_seconds
+
+
+def _entry(profile: Profile, kind: str, name: str) -> Sequence[float]:
+    if kind == "outside":
+        return max(profile["profiled"] - sum(seconds for seconds, _ in profile["operator"].values()), 0.0), 1
+    return list(profile[kind].get(name, (0.0, 0)))
+
+
+def _contribution(pairs: Sequence[Turns], kind: str, name: str) -> Contribution:
+    entries = [[(_entry(base, kind, name), _entry(new, kind, name)) for base, new in turns] for turns in pairs]
+    # Differences within a turn, in which the machine's speed is about the same for both.
+    increases = [middle_mean([new[0] - base[0] for base, new in turns]) for turns in entries]
+    estimate = weighted_estimate(increases, [1.0] * len(increases))
+    base_calls, new_calls = (statistics.fmean(turn[side][1] for turns in entries for turn in turns) for side in (0, 1))
+    before = statistics.fmean(middle_mean([base[0] for base, _ in turns]) for turns in entries)
+    after = max(before + estimate.change, 0.0) if new_calls else 0.0
+    error = float(stdtrit(estimate.freedom, 0.975)) * estimate.error if len(pairs) > 1 else None
+    calls = (None, None) if kind == "outside" else (round(base_calls, 2), round(new_calls, 2))
+    return Contribution(name, kind, before, after, error, *calls)
+
+
+def contributions(pairs: Sequence[Turns]) -> list[Contribution]:
+    """The largest increase first."""
+    profiles = [profile for turns in pairs for turn in turns for profile in turn]
+    names = {(kind, name) for profile in profiles for kind in ("operator", "kernel") for name in profile[kind]}
+    found = [_contribution(pairs, kind, name) for kind, name in [*sorted(names), ("outside", OUTSIDE)]]
+    return sorted(found, key=lambda contribution: -contribution.increase)
+
+
+def profiler_costs(pairs: Sequence[Turns]) -> tuple[float, float]:
+    """The seconds that the profiler adds to a call, on each side."""
+    base, new = (
+        max(statistics.median(turn[side]["profiled"] - turn[side]["plain"] for turns in pairs for turn in turns), 0.0)
+        for side in (0, 1)
+    )
+    return base, new

@@ -1,0 +1,50 @@
+import sys
+from pathlib import Path
+
+import click
+
+from bagbench.analysis.thresholds import Thresholds, parse_options
+from bagbench.cases.sweep import Sweep
+from bagbench.cli.options import budget_option, out_dir_option, settings_options, sweep_options
+from bagbench.cli.outputs import Outputs, echo_warnings, output_options
+from bagbench.cli.sides import index_option
+from bagbench.cli.verdicts import threshold_option
+from bagbench.errors import InputError
+from bagbench.measure.settings import Settings
+
+
+@click.command("bisect")
+@click.argument("builds", metavar="X1 X2...", nargs=-1, required=True)
+@sweep_options
+@threshold_option
+@output_options("json", "markdown")
+@index_option
+@budget_option
+@out_dir_option
+@click.option("--restart", is_flag=True, help="Do not resume an interrupted search.")
+@settings_options
+def bisect_command(
+    builds: tuple[str, ...],
+    sweep: Sweep,
+    threshold: tuple[str, ...],
+    outputs: Outputs,
+    index_url: str | None,
+    budget: float | None,
+    out_dir: Path,
+    restart: bool,
+    settings: Settings,
+) -> None:
+    """Find each case's first slower build. Each build is an interpreter, an environment or a version; oldest first."""
+    from bagbench.jobs.bisect import Search
+    from bagbench.report.bisection import outline, to_json
+    from bagbench.report.outline import COMMENT_LIMIT, to_markdown, to_terminal
+
+    if len(builds) < 2:
+        raise InputError("One build cannot be bisected. Give two or more, oldest first.")
+    search = Search(builds, sweep, settings, Thresholds(parse_options(threshold)), budget, index_url)
+    found = search.run(out_dir, restart)
+    outputs.write({"json": lambda: to_json(found), "markdown": lambda: to_markdown(outline(found), COMMENT_LIMIT)})
+    click.echo(to_terminal(outline(found, with_warnings=False)))
+    echo_warnings(found.warnings)
+    found.journal.unlink(missing_ok=True)
+    sys.exit(found.exit_status)

@@ -1,0 +1,45 @@
+import secrets
+import sys
+from datetime import datetime, timezone
+from pathlib import Path
+
+import click
+
+from bagbench.analysis.thresholds import Thresholds, parse_options
+from bagbench.cases.sweep import Sweep
+from bagbench.cli.options import budget_option, out_dir_option, settings_options, sweep_options
+from bagbench.cli.outputs import Outputs, echo_warnings, output_options
+from bagbench.cli.sides import side_options
+from bagbench.cli.verdicts import threshold_option
+from bagbench.measure.settings import Settings, Side
+
+
+@click.command("explain")
+@sweep_options
+@threshold_option
+@output_options("json", "markdown")
+@side_options
+@budget_option
+@out_dir_option
+@settings_options
+def explain_command(
+    sweep: Sweep,
+    sides: tuple[Side, Side],
+    threshold: tuple[str, ...],
+    outputs: Outputs,
+    budget: float | None,
+    out_dir: Path,
+    settings: Settings,
+) -> None:
+    """Show in which operators two builds differ, and write traces, a report and a script for each case."""
+    from bagbench.jobs.explain import explain
+    from bagbench.report.explanation import outline, to_json
+    from bagbench.report.outline import to_markdown, to_terminal
+
+    folder = out_dir / f"explain-{datetime.now(timezone.utc):%Y%m%dT%H%M%S}-{secrets.token_hex(2)}"
+    found = explain(sweep, sides, settings, Thresholds(parse_options(threshold)), budget, folder)
+    outputs = Outputs({"markdown": folder / "report.md", **outputs.paths})
+    outputs.write({"json": lambda: to_json(found), "markdown": lambda: to_markdown(outline(found, for_tracker=True))})
+    click.echo(to_terminal([*outline(found, for_tracker=False), f"For the issue tracker: {outputs.paths['markdown']}"]))
+    echo_warnings(found.warnings)
+    sys.exit(found.exit_status)

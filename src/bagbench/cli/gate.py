@@ -1,0 +1,68 @@
+import gc
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from bagbench.analysis.thresholds import Thresholds, parse_options
+from bagbench.cli.options import PATH, budget_option, out_dir_option
+from bagbench.cli.outputs import Outputs, output_options, publish_overview
+from bagbench.cli.sides import optional_side_options
+from bagbench.cli.verdicts import threshold_option, window_option
+from bagbench.errors import InputError
+from bagbench.measure.settings import Side
+
+
+@click.command("gate")
+@click.argument("path", metavar="RUN", type=PATH)
+@click.option("--history", type=PATH, required=True, metavar="DIR", help="The folder of earlier runs.")
+@click.option("--keep", is_flag=True, help="Add RUN to that folder, under a name of its own.")
+@click.option("--stable", type=PATH, metavar="RUN", help="Also compare with this run of the stable build.")
+@click.option("--accepted", type=PATH, metavar="FILE", help="Known changes, which do not fail.")
+@threshold_option
+@window_option
+@output_options("html", "markdown", "junit", "json")
+@optional_side_options
+@budget_option
+@out_dir_option
+def gate_command(
+    path: Path,
+    history: Path,
+    keep: bool,
+    stable: Path | None,
+    accepted: Path | None,
+    threshold: tuple[str, ...],
+    window: int,
+    outputs: Outputs,
+    build_sides: Callable[[], tuple[Side, Side]] | None,
+    budget: float | None,
+    out_dir: Path,
+) -> None:
+    """Judge tonight's run against each case's stable stretch in its history.
+
+    With --base and --new, a suspected regression fails only if measuring the two side by side confirms it.
+    """
+    from bagbench.jobs.gate import Confirmation, run_gate
+    from bagbench.jobs.report import Archive
+    from bagbench.results.accepted import read_accepted
+    from bagbench.results.reader import read_newest
+    from bagbench.results.writer import default_name, write_run
+
+    thresholds, known = Thresholds(parse_options(threshold)), read_accepted(accepted) if accepted else []
+    tonight, stable_run = read_newest(path), read_newest(stable) if stable else None
+    for run in filter(None, (tonight, stable_run)):
+        if run.method is None or not run.outcomes:
+            raise InputError(f"{run.path}: is not a run of bagbench's. For other tools' files, use `bagbench compare`.")
+    if not history.is_dir() and (history.exists() or not keep):
+        raise InputError(f"{history}: is not a folder. Check the path; --keep starts a new history.")
+    gc.disable()  # a history is millions of objects and no cycles
+    archive = Archive()
+    archive.add_folder(history)
+    if keep and (tonight.id, tonight.started) not in archive.runs:
+        write_run(tonight, history / default_name(tonight))
+    confirmation = Confirmation(build_sides, budget, out_dir) if build_sides else None
+    overview = run_gate(tonight, archive, stable_run, known, confirmation, thresholds, window)
+    publish_overview(overview, [*archive.files, *filter(None, [accepted, stable_run and stable_run.path])], outputs)
+    assert overview.verdicts
+    sys.exit(overview.verdicts.exit_status)

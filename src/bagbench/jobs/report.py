@@ -1,0 +1,108 @@
+"""From files and folders to an overview: of one run, of a comparison, or of a history."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from bagbench.analysis.comparison import Comparison
+from bagbench.analysis.history import History
+from bagbench.analysis.series import Series, group_into_series, in_build_order, made_at
+from bagbench.analysis.snapshots import Snapshot, snapshots_of, whole_snapshot
+from bagbench.analysis.thresholds import Thresholds
+from bagbench.errors import InputError
+from bagbench.report.overview import Overview, View
+from bagbench.report.verdict_files import read_verdicts
+from bagbench.report.verdict_set import VerdictSet, of_comparison, of_history
+from bagbench.results.reader import candidate_files, read_run
+from bagbench.results.run import NotARun, Run
+from bagbench.units import plural
+
+
+@dataclass
+class Archive:
+    runs: dict[tuple[str, str], list[Snapshot]] = field(default_factory=dict)  # a copy of a run counts once
+    files: list[Path] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def snapshots(self) -> list[Snapshot]:
+        return [snapshot for parts in self.runs.values() for snapshot in parts]
+
+    def add(self, run: Run) -> None:
+        try:
+            parts = list(snapshots_of(run))
+            repr([part.conditions for part in parts])
+        except (TypeError, KeyError, AttributeError, ValueError) as error:
+            raise InputError(f"{run.path}: is a damaged run ({error}). Copy it again, or repeat the run.") from None
+        self.runs[run.id, run.started] = parts
+        self.files += filter(None, [run.path])
+
+    def add_folder(self, folder: Path) -> None:
+        others = []
+        for file in candidate_files(folder):
+            try:
+                self.add(read_run(file))
+            except NotARun:
+                others.append(file.name)
+            except InputError as error:
+                self.warnings.append(f"Passed over {error}")
+        if others:
+            names = ", ".join(others[:5]) + ", ..." * (len(others) > 5)
+            self.warnings.append(f"Passed over {plural(len(others), 'file')} of other kinds in {folder}: {names}")
+
+
+def view_of(series: Series, thresholds: Thresholds, window: int) -> View:
+    history = History(series, thresholds, window)
+    return View(history, of_history(history) if len(series.snapshots) > 1 else None)
+
+
+def _pair_view(base: Run, new: Run, thresholds: Thresholds, verdicts: VerdictSet | None = None) -> View:
+    history = History(Series([whole_snapshot(base), whole_snapshot(new)]), thresholds)
+    return View(history, verdicts or of_comparison(Comparison(base, new, thresholds)), is_pair=True)
+
+
+def _of_verdict_file(path: Path, thresholds: Thresholds) -> Overview | None:
+    """Its runs add charts, if they are still where it says."""
+    if not (verdicts := read_verdicts(path)):
+        return None
+    with contextlib.suppress(InputError, KeyError, TypeError):
+        base, new = (read_run(Path(verdicts.header[side]["path"])) for side in ("base", "new"))
+        again = of_comparison(Comparison(base, new, thresholds))
+        if all(again.frame[name].equals(verdicts.frame[name]) for name in ("id", "new_seconds")):
+            view = _pair_view(base, new, thresholds, replace(verdicts, commands=again.commands))
+            return Overview(view.verdicts, [view])
+    return Overview(verdicts, [], [f"The runs behind {path} are not at hand, so only its verdicts are shown."])
+
+
+def _direct_pair(archive: Archive, named: bool) -> Iterator[Snapshot]:
+    """The newest run and its partner if it is a side of an `ab`; else the only two, if they are alike or named."""
+    runs = [parts[0] for parts in archive.runs.values() if parts]
+    pairing = max(runs, key=made_at).run.pairing
+    partners = [shot for shot in runs if pairing and shot.run.pairing == pairing]
+    if len(partners) == 2:
+        yield from sorted(partners, key=lambda shot: shot.run.side == "new")
+    elif len(runs) == 2 and named:
+        yield from runs
+    elif len(runs) == 2 and runs[0].conditions == runs[1].conditions:
+        yield from in_build_order(runs)
+
+
+def read_overview(paths: Sequence[Path], thresholds: Thresholds, window: int) -> tuple[Overview, list[Path]]:
+    """Also the files that were read."""
+    archive = Archive()
+    for path in paths:
+        try:
+            archive.add_folder(path) if path.is_dir() else archive.add(read_run(path))
+        except NotARun:
+            if len(paths) == 1 and (overview := _of_verdict_file(path, thresholds)):
+                return overview, [path]
+            raise
+    if not archive.snapshots:
+        problem = f"{', '.join(map(str, paths))}: holds no stored run. Make one with `bagbench run`."
+        raise InputError("\n  ".join([problem, *archive.warnings[:5]]))
+    pair = [read_run(shot.run.path) for shot in _direct_pair(archive, list(paths) == archive.files) if shot.run.path]
+    views = [_pair_view(pair[0], pair[1], thresholds)] if pair else []
+    if not pair or len(archive.runs) > 2:
+        views += [view_of(series, thresholds, window) for series in group_into_series(archive.snapshots)]
+    return Overview(views[0].verdicts, views, archive.warnings), archive.files

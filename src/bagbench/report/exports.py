@@ -1,0 +1,90 @@
+"""A run in other tools' formats."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from bagbench.cases.case import Case
+from bagbench.measure.samples import Outcome
+from bagbench.report.verdict_files import to_csv
+from bagbench.results.frame import to_frame
+from bagbench.results.run import Run
+
+_UPSTREAM_INPUTS = {"batches": 1, "seed": 2**32 - 1}
+
+
+def _upstream_name(case: Case) -> str | None:
+    """operator_benchmark's own name, for a case that has its shape and its ids."""
+    if case.op not in ("embedding", "embedding_bag") or "name" in case or case["phase"] == "step":
+        return None
+    if case.op == "embedding":
+        like = {"lookups": case["lookups"]}
+        name = "embedding_num_embeddings{rows}_embedding_dim{dim}_input_size{lookups}_{device}"
+    else:
+        offsets = {"bags": 1, "include_last_offset": True} if case["bags"] == 1 else {"bags": 2, "empty_bags": 0.5}
+        like = {**offsets, **{axis: case[axis] for axis in ("bag_size", "mode", "sparse")}}
+        name = (
+            "embeddingbag_embeddingbags{rows}_dim{dim}_mode{mode}_input_size{bag_size}_offset0_sparse{sparse}"
+            "_include_last_offset{include_last_offset}_{device}"
+        )
+    shared = {axis: case[axis] for axis in ("op", "rows", "dim", "phase", "device")}
+    return name.format_map(case) if Case({**shared, **like, **_UPSTREAM_INPUTS}).id == case.id else None
+
+
+def _is_training(case: Case) -> bool:
+    return bool(case.get("phase", "forward") != "forward")
+
+
+def _upstream_row(outcome: Outcome) -> dict[str, Any]:
+    case, figures = outcome.case, outcome.figures()
+    name = _upstream_name(case)
+    suffix = "_BACKWARD" * (_is_training(case) and "name" not in case)
+    return {
+        "Benchmarking Framework": "PyTorch",
+        "Benchmarking Module Name": case.op.replace("embedding_bag", "embeddingbag"),
+        "Case Name": (name or case.id) + suffix,
+        "tag": "short" if name else "bagbench",
+        "run_backward": _is_training(case),
+        "Execution Time": round(outcome.median * 1e6, 6),
+        "Peak Memory (KB)": figures["peak_memory"] / 1024 if "peak_memory" in figures else None,
+        "Memory Bandwidth (GB/s)": figures["gb_per_second"] and round(figures["gb_per_second"], 6),
+    }
+
+
+def _strings(mapping: dict[str, Any]) -> dict[str, str]:
+    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in mapping.items()}
+
+
+def _hud_record(run: Run, outcome: Outcome) -> dict[str, Any]:
+    case, environment = outcome.case, run.environment_of(outcome)
+    gpus = [gpu["name"] for gpu in environment.get("gpus", [])] if case.on_cuda else []
+    about = {
+        "device": "cuda" if case.on_cuda else "cpu",
+        "arch": gpus[0] if gpus else environment.get("cpu"),
+        "torch": environment.get("torch"),
+        "sweep": run.sweep,
+    }
+    return {
+        "benchmark": {
+            "name": "bagbench",
+            "mode": "training" if _is_training(case) else "inference",
+            "dtype": case.get("dtype", "float32"),
+            "extra_info": _strings({name: value for name, value in about.items() if value}),
+        },
+        "model": {"name": case.id, "type": "micro-benchmark", "origins": ["pytorch"], "extra_info": _strings({**case})},
+        "metric": {
+            "name": "latency",
+            "unit": "us",
+            "benchmark_values": [round(outcome.median * 1e6, 6)],
+            "target_value": None,
+        },
+    }
+
+
+EXPORTS: dict[str, Callable[[Run], str]] = {
+    "csv": lambda run: to_csv(to_frame([run])),
+    "operator-benchmark": lambda run: to_csv(pd.DataFrame(list(map(_upstream_row, run.having("measured"))))),
+    "hud": lambda run: json.dumps([_hud_record(run, outcome) for outcome in run.having("measured")], indent=1) + "\n",
+}

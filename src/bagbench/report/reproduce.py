@@ -1,0 +1,39 @@
+"""The command that measures one regression again, side by side."""
+
+import re
+import shlex
+
+from bagbench.analysis.cautions import Environment
+from bagbench.cases.case import Case
+from bagbench.results.run import Run
+
+
+def _builds(base: Environment, new: Environment) -> list[str]:
+    """The first way of naming the two builds that tells them apart. A build from source has no index to come from."""
+    is_local = any("git" in str(side.get("torch")) for side in (base, new))
+    for key in ("build", "executable", "torch") if is_local else ("build", "torch", "executable"):
+        if base.get(key) and new.get(key) and base[key] != new[key]:
+            return [str(base[key]), str(new[key])]
+    if base.get("torch") == new.get("torch") and base.get("variables") == new.get("variables"):
+        return ["OLD_BUILD", "NEW_BUILD"]
+    return [str(side.get("build") or side.get("executable") or side.get("torch")) for side in (base, new)]
+
+
+def _side_words(name: str, build: str, own: Environment, other: Environment) -> list[str]:
+    words = [f"--{name}", build]
+    if channel := re.fullmatch(r"[\d.]+?(\.dev\d+)?\+(cpu|cu\d+|rocm[\d.]+)", build):
+        words += [f"--{name}-index-url", f"https://download.pytorch.org/whl/{'nightly/' * bool(channel[1])}{channel[2]}"]
+    for variable, value in own.get("variables", {}).items():
+        if other.get("variables", {}).get(variable) != value:
+            words += [f"--{name}-env", f"{variable}={value}"]
+    return words
+
+
+def ab_command(case: Case, base: Environment, new: Environment, run: Run) -> str:
+    """`run` is the one that showed the regression."""
+    before, after = _builds(base, new)
+    words = ["bagbench", "ab", *_side_words("base", before, base, new), *_side_words("new", after, new, base)]
+    words += ["--sweep", run.source or run.sweep, "-k", case.id]
+    words += ["--flush-l2"] * bool(case.get("flush_l2"))
+    words += ["--allocator", "system"] * (run.settings.get("allocator") == "system")
+    return shlex.join(words)

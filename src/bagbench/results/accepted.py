@@ -1,0 +1,78 @@
+"""The file of known changes, which no longer fail the gate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+from bagbench.cases import values
+from bagbench.cases.selection import keyword_matcher
+from bagbench.cases.toml import TomlFile
+from bagbench.errors import InputError, suggest
+from bagbench.results.versions import release_of
+from bagbench.units import read_share
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    place: str
+    cases: Callable[[str], bool]
+    reason: str
+    up_to: float | None = None
+    build: Version | None = None
+    failing: bool = False
+
+    def applies(self, case_id: str, baseline: str) -> bool:
+        """Once the baseline itself holds the change, a slowdown against it is a new one."""
+        release = release_of(baseline)
+        return self.cases(case_id) and not (self.build and release and release >= self.build)
+
+
+def _text(raw: object) -> str:
+    if not isinstance(raw, str) or not raw.strip():
+        raise InputError(f"{values.show(raw)} is not text. Write some, in quotes.")
+    return raw.strip()
+
+
+def _build(raw: object) -> Version:
+    if not (release := release_of(_text(raw))):
+        raise InputError(f'{values.show(raw)} is not a torch version. Write one like "2.15.0.dev20261203".')
+    return release
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "cases": lambda raw: keyword_matcher(_text(raw)),
+    "reason": _text,
+    "up_to": read_share,
+    "build": _build,
+    "failing": values.boolean,
+}
+
+
+def _entry(file: TomlFile, index: int, block: dict[str, Any]) -> Acceptance:
+    read = {}
+    for key, raw in block.items():
+        try:
+            if key not in _READERS:
+                raise InputError(f"no such key. {suggest(key, _READERS)}")
+            read[key] = _READERS[key](raw)
+        except InputError as error:
+            raise InputError(f"{file.place('accept', index, key)}: {error}") from None
+    place = file.place("accept", index)
+    for key, example in (("cases", "backward and sparse"), ("reason", "why this is acceptable")):
+        if key not in read:
+            raise InputError(f'{place}: has no {key}. Add {key} = "{example}".')
+    if "up_to" not in read and not read.get("failing"):
+        raise InputError(f'{place}: accepts nothing. Add the largest slowdown, as up_to = "20%", or failing = true.')
+    return Acceptance(place, **read)
+
+
+def read_accepted(path: Path) -> list[Acceptance]:
+    file = TomlFile(path)
+    blocks = file.content.get("accept", [])
+    is_tables = isinstance(blocks, list) and all(isinstance(block, dict) for block in blocks)
+    if file.content.keys() - {"accept"} or not is_tables:
+        raise InputError(f"{path}: each entry must begin with [[accept]], in double brackets.")
+    return [_entry(file, index, block) for index, block in enumerate(blocks)]

@@ -1,0 +1,62 @@
+"""The manual's examples. Quick commands run as written; the others must at least parse."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from bagbench.cases.sweep import load_sweep
+from bagbench.cli import main
+from bagbench.results.accepted import read_accepted
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+QUICK = re.compile(r"bagbench (list|trace) .*(smoke|tests/data)|bagbench (compare|report|export) results/example")
+
+
+def blocks(language):
+    pattern = re.compile(rf"```{language}\n(.*?)```", re.DOTALL)
+    return [block for page in PAGES for block in pattern.findall(page.read_text(encoding="utf-8"))]
+
+
+COMMANDS = [line for block in blocks("sh") for line in block.replace("\\\n", "").splitlines() if line.startswith("bagbench ")]
+
+
+@pytest.fixture(autouse=True)
+def examples_at_hand(cli, tmp_path):
+    (tmp_path / "results").mkdir()
+    for folder in ("results/example", "tests"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
+
+
+@pytest.mark.parametrize("line", COMMANDS)
+def test_commands(cli, line):
+    _, name, *words = shlex.split(line, comments=True)
+    if QUICK.match(line):
+        result = cli(name, *(path for word in words for path in (sorted(Path().glob(word)) if "*" in word else [word])))
+        assert result.exit_code == (1 if result.stdout.startswith("Regression") and name == "compare" else 0)
+    else:
+        assert main.commands[name].make_context(name, words).params
+
+
+@pytest.mark.parametrize("text", [block for block in blocks("toml") if "trace" not in block])
+def test_toml(text, write_sweep):
+    path = write_sweep(text)
+    assert read_accepted(Path(path)) if "[[accept]]" in text else load_sweep(path).cases
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_python(code, capsys):
+    exec(code, {})
+    assert "embedding" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        file = page.parent / target if target else page
+        assert file.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]

@@ -1,0 +1,77 @@
+"""The nightly workflow's own steps, on the CPU, with a folder in place of GitHub."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import yaml
+from helpers import planted_build, small_bags
+
+ROOT = Path(__file__).parents[1]
+WORKFLOW = yaml.safe_load((ROOT / ".github/workflows/nightly.yml").read_text())
+STEPS = {step["id"]: step["run"] for job in WORKFLOW["jobs"].values() for step in job["steps"] if "id" in step}
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """Makes a new clone of one repository, and returns what runs a step in it."""
+    origin = tmp_path / "origin"
+    origin.mkdir()
+    shutil.copy(ROOT / "accepted.toml", origin)
+    (origin / "sweep.toml").write_text("processes = 1\n" + small_bags([10, 11]))
+    for words in ("init -q", "add .", "-c user.name=test -c user.email=test@localhost commit -qm start"):
+        subprocess.run(["git", *words.split()], cwd=origin, check=True)
+    variables = {
+        **os.environ,
+        **WORKFLOW["env"],
+        **{"SWEEP": "sweep.toml", "DEVICE": "cpu", "THRESHOLD": "200%", "SHARDS": "2", "STABLE": sys.executable},
+        "NIGHTLY": planted_build(tmp_path / "nightly", "if rows == 11: time.sleep(0.001)"),
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        **{"GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md"), "GITHUB_RUN_ID": "1", "GITHUB_RUN_ATTEMPT": "1"},
+    }
+
+    def clone(name):
+        subprocess.run(["git", "clone", "-q", "--depth=1", origin.as_uri(), tmp_path / name], check=True)
+
+        def step(step_id, expected=0, **more):
+            command = ["bash", "-eo", "pipefail", "-c", STEPS[step_id]]
+            done = subprocess.run(command, cwd=tmp_path / name, env=variables | more, capture_output=True, text=True)
+            assert done.returncode == expected, done.stdout + done.stderr
+
+        return step
+
+    return clone
+
+
+@pytest.mark.skipif(os.name != "posix", reason="the steps are bash")
+def test_a_night_from_shards_to_report(checkout, tmp_path):
+    step = checkout("first")
+    for shard in "12":
+        step("measure", SHARD=shard)
+    for step_id in ("merge", "fetch", "gate", "summary", "keep"):
+        step(step_id, expected=int(step_id == "gate"))
+
+    summary, report = (tmp_path / "summary.md").read_text(), tmp_path / "first" / "report"
+    assert summary.startswith("## Regression: 1 slower")
+    assert "measured again side by side" in summary
+    assert "Against the copy bandwidth" in summary
+    (failed,) = ElementTree.parse(report / "junit.xml").findall(".//testcase[failure]")
+    assert "rows:11-" in failed.get("name")
+    assert "<title>bagbench: Regression: 1 slower" in (report / "index.html").read_text(encoding="utf-8")
+
+    step = checkout("second")
+    step("fetch")
+    (kept,) = (tmp_path / "second" / "history").glob("[!.]*")
+    assert kept.read_bytes() == (report / "nightly.json").read_bytes()
+    shutil.copy(kept, kept.with_name("another.json"))
+    step("keep")
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
+def test_the_workflows_pass_actionlint():
+    done = subprocess.run(["actionlint", *ROOT.glob(".github/workflows/*")], cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
