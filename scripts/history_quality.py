@@ -48,7 +48,9 @@ def night(random: np.random.Generator, number: int, cases: list[Case], factors: 
         shape = place % len(SHAPES)
         scale = float(factor * np.exp(DRIFT[shape] * random.standard_t(5) / np.sqrt(5 / 3)))
         drawn = (POOLS[shape][at] for at in random.integers(len(POOLS[shape]), size=len(SHAPES[shape].visits)))
-        visits = [Visit(n, [round(scale * t, 11) for t in visit.samples], visit.yardsticks) for n, visit in enumerate(drawn)]
+        visits = [
+            Visit(n, [round(scale * t, 11) for t in visit.samples], visit.yardsticks) for n, visit in enumerate(drawn)
+        ]
         outcomes[case.id] = replace(SHAPES[shape], case=case, visits=visits)
     day = date(2026, 1, 1) + timedelta(days=number)
     environment = {**REAL[0].environment, "torch": f"2.15.0.dev{day:%Y%m%d}"}
@@ -57,7 +59,9 @@ def night(random: np.random.Generator, number: int, cases: list[Case], factors: 
 
 def history(seed: int, cases: list[Case], factors: np.ndarray) -> History:
     random = np.random.default_rng(seed)
-    return History(Series([whole_snapshot(night(random, n, cases, row)) for n, row in enumerate(factors)]), Thresholds())
+    return History(
+        Series([whole_snapshot(night(random, n, cases, row)) for n, row in enumerate(factors)]), Thresholds()
+    )
 
 
 def steps() -> None:
@@ -106,17 +110,25 @@ def year() -> None:
         runs.mkdir()
         for first, end in ((0, 36), (36, 365)):
             for number in range(first, end):
-                document, day = documents[12 * (number >= 340) + random.integers(12)], date(2026, 1, 1) + timedelta(number)
+                document, day = (
+                    documents[12 * (number >= 340) + random.integers(12)],
+                    date(2026, 1, 1) + timedelta(number),
+                )
                 document["datetime"], document["bagbench"]["id"] = f"{day}T02:00:00+00:00", str(number)
                 document["bagbench"]["environment"]["torch"] = f"2.15.0.dev{day:%Y%m%d}"
                 (runs / f"{number}.json").write_text(json.dumps(document, separators=(",", ":")))
             seconds, peak = cost([sys.executable, "-m", "bagbench", "report", str(runs), "--html", str(page_file)])
-            print(f"{end} runs of 500 cases: {seconds:.1f} s, {peak:.2f} GB, a page of {page_file.stat().st_size / 1e6:.1f} MB")
+            size = page_file.stat().st_size / 1e6
+            print(f"{end} runs of 500 cases: {seconds:.1f} s, {peak:.2f} GB, a page of {size:.1f} MB")
         open_in_browser(page_file)
 
 
 if __name__ == "__main__":
-    print("noise from run to run: {:.1%} for the typical case, {:.1%} for the worst tenth".format(*np.quantile(NOISE, [0.5, 0.9])))
+    print(
+        "noise from run to run: {:.1%} for the typical case, {:.1%} for the worst tenth".format(
+            *np.quantile(NOISE, [0.5, 0.9])
+        )
+    )
     checks = {check.__name__: check for check in (steps, flat, year)}
     for name in sys.argv[1:] or checks:
         checks[name]()

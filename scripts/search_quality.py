@@ -42,6 +42,7 @@ if __name__ == "__main__":
         options = ["--sweep", "sweep.toml", "--json", "found.json"]
         subprocess.run([sys.executable, "-m", "bagbench", "bisect", *builds, *options], cwd=folder)
         found = json.loads((folder / "found.json").read_text())
+    seconds = time.monotonic() - start
     truth = {"embedding": None, "embedding_bag": builds[FIRST_SLOWER]}
     right = sum(case["first_slower"] == truth[case["case"]["op"]] for case in found["cases"])
-    print(f"{right} of {len(found['cases'])} right, in {found['comparisons']} comparisons and {time.monotonic() - start:.0f} s")
+    print(f"{right} of {len(found['cases'])} right, in {found['comparisons']} comparisons and {seconds:.0f} s")

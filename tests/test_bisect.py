@@ -83,6 +83,11 @@ def test_a_case_that_old_builds_lack_starts_later(bisect):
     assert [case["first_slower"] for case in found] == [None, BUILDS[5]]
 
 
+def test_a_case_for_an_absent_device_costs_no_comparison(bisect):
+    found = bisect(lambda rows, build: "skipped" if rows == 11 else 1.0)
+    assert ([case["status"] for case in found], bisect.compared) == (["not_slower", "not_compared"], [[0, 7]])
+
+
 def test_a_gradual_slowdown_is_called_one(bisect):
     found = bisect(lambda rows, build: 1.03**build)
     assert {(case["status"], case["first_slower"]) for case in found} == {("gradual", None)}

@@ -94,7 +94,7 @@ def test_nothing_is_hidden(compare):
     new.outcomes[CASES[3].id].digest = "other"
     base.outcomes[CASES[4].id].give_up("unsupported", "no such kernel")
     new.outcomes[CASES[5].id].give_up("pending", "stopped")
-    result = compare(base, new)
+    result = compare(base, new, "--threshold", "10%")
     expected = ["added", "failed", "unsupported", "inconclusive", "added", "inconclusive", "same", "removed"]
     assert [result.verdicts[case.id] for case in CASES[:8]] == expected
     assert [case["id"] for case in result.document["cases"] if case["ratio"] is not None] == [CASES[6].id]

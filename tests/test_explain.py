@@ -30,13 +30,17 @@ if not hasattr(torch, "planted"):
 def test_explain_ranks_the_planted_operator_first_and_its_script_runs(cli, write_sweep, tmp_path, monkeypatch):
     monkeypatch.setattr("bagbench.jobs.explain._PAIRS", 2)
     new, sweep = planted_build(tmp_path / "new", SLOW_KERNEL), write_sweep(small_bags(10, 'mode = "mean"'))
-    result = cli("explain", "--base", sys.executable, "--new", new, "--sweep", sweep, "--budget", "1s", "--json", "e.json")
+    result = cli(
+        "explain", "--base", sys.executable, "--new", new, "--sweep", sweep, "--budget", "1s", "--json", "e.json"
+    )
     (case,) = json.loads(Path("e.json").read_text())["cases"]
     first = case["contributions"][0]
     assert (first["name"], first["base_calls"], first["new_calls"]) == ("aten::div_", 1, 1)
     assert first["new_seconds"] - first["base_seconds"] > 0.0015
     assert case["allocated_bytes"]["base"] >= 4 * 64 * 4
-    assert "aten::_embedding_bag" in {event.get("name") for event in json.loads(Path(case["traces"]["new"]).read_text())["traceEvents"]}
+    assert "aten::_embedding_bag" in {
+        event.get("name") for event in json.loads(Path(case["traces"]["new"]).read_text())["traceEvents"]
+    }
     assert "The profiler adds" in result.stdout and "OpenMP" in result.stdout
 
     (report,) = tmp_path.glob("results/explain-*/report.md")
@@ -53,9 +57,22 @@ SMALL = {"rows": 50, "dim": 8, "bags": 6, "bag_size": 3}
     "shape",
     [
         {"op": "embedding", "rows": 50, "lookups": 20, "padding_idx": -1, "sparse": True, "phase": "step"},
-        {"op": "embedding_bag", **SMALL, "mode": "max", "lengths": "heavy_tailed", "empty_bags": 0.5, "phase": "backward"},
+        {
+            "op": "embedding_bag",
+            **SMALL,
+            "mode": "max",
+            "lengths": "heavy_tailed",
+            "empty_bags": 0.5,
+            "phase": "backward",
+        },
         {"op": "embedding_bag", **SMALL, "input_2d": True, "inference": True, "dtype": "bfloat16"},
-        {"op": "embedding_bag", **SMALL, "include_last_offset": True, "index_dtype": "int32", "distribution": "zipf:1.1"},
+        {
+            "op": "embedding_bag",
+            **SMALL,
+            "include_last_offset": True,
+            "index_dtype": "int32",
+            "distribution": "zipf:1.1",
+        },
         {"op": "embedding_bag", **SMALL, "impl": "int4"},
         {"op": "sparse_lengths_weighted_sum", **SMALL, "grad_on_weights": True, "lengths": "uniform", "phase": "step"},
         {"op": "bucket_weighted", "bags": 6, "boundaries": 4},

@@ -25,7 +25,9 @@ def gate(cli, tmp_path):
     def run(*words, tonight=None, accepted=None):
         write_run(tonight or simulated_night(CASES, 16, slower(1.3)), tmp_path / "tonight.json")
         (tmp_path / "accepted.toml").write_text(accepted or "")
-        run.result = cli("gate", "tonight.json", "--history", "history", "--accepted", "accepted.toml", "--json", "v.json", *words)
+        run.result = cli(
+            "gate", "tonight.json", "--history", "history", "--accepted", "accepted.toml", "--json", "v.json", *words
+        )
         cases = json.loads(Path("v.json").read_text())["cases"] if Path("v.json").exists() else []
         return run.result.exit_code, next((case["verdict"] for case in cases if case["case"]["rows"] == 20), None)
 

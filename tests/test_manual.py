@@ -20,7 +20,9 @@ def blocks(language):
     return [block for page in PAGES for block in pattern.findall(page.read_text(encoding="utf-8"))]
 
 
-COMMANDS = [line for block in blocks("sh") for line in block.replace("\\\n", "").splitlines() if line.startswith("bagbench ")]
+COMMANDS = [
+    line for block in blocks("sh") for line in block.replace("\\\n", "").splitlines() if line.startswith("bagbench ")
+]
 
 
 @pytest.fixture(autouse=True)

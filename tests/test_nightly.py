@@ -28,10 +28,16 @@ def checkout(tmp_path):
     variables = {
         **os.environ,
         **WORKFLOW["env"],
-        **{"SWEEP": "sweep.toml", "DEVICE": "cpu", "THRESHOLD": "200%", "SHARDS": "2", "STABLE": sys.executable},
+        "SWEEP": "sweep.toml",
+        "DEVICE": "cpu",
+        "THRESHOLD": "200%",
+        "SHARDS": "2",
+        "STABLE": sys.executable,
         "NIGHTLY": planted_build(tmp_path / "nightly", "if rows == 11: time.sleep(0.001)"),
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        **{"GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md"), "GITHUB_RUN_ID": "1", "GITHUB_RUN_ATTEMPT": "1"},
+        "GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md"),
+        "GITHUB_RUN_ID": "1",
+        "GITHUB_RUN_ATTEMPT": "1",
     }
 
     def clone(name):

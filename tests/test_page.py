@@ -41,7 +41,9 @@ def open_report(browser, cli):
 
 
 def test_a_history_can_be_sorted_and_filtered(open_report, tmp_path):
-    write_history(tmp_path / "runs", bags(9, 10, 200), 15, lambda case, night: 1.5 if case["rows"] == 10 and night > 8 else 1)
+    write_history(
+        tmp_path / "runs", bags(9, 10, 200), 15, lambda case, night: 1.5 if case["rows"] == 10 and night > 8 else 1
+    )
     page = open_report("runs")
     names = page.locator("#cases tbody td:first-child")
 

@@ -78,12 +78,18 @@ def test_two_runs_and_their_verdict_file_give_the_same_report(cli, tmp_path):
 
 
 def test_one_run(cli):
-    assert cli("report", DATA / "format-1.json").stdout.startswith("One run, with nothing to compare it to: 12 measured")
+    assert cli("report", DATA / "format-1.json").stdout.startswith(
+        "One run, with nothing to compare it to: 12 measured"
+    )
 
 
 @pytest.mark.parametrize(
     ("words", "message"),
-    [(["."], "holds no stored run"), (["gone.json"], "cannot be read"), ([".", "--html", "a", "--markdown", "a"], "same file")],
+    [
+        (["."], "holds no stored run"),
+        (["gone.json"], "cannot be read"),
+        ([".", "--html", "a", "--markdown", "a"], "same file"),
+    ],
 )
 def test_bad_calls(cli, words, message):
     result = cli("report", *words)

@@ -98,4 +98,6 @@ def test_shards_that_swapped_machines_are_warned_of(cli, tmp_path):
     for name, cpus in (("base", "AB"), ("new", "BA")):
         shards = [write_shard(tmp_path / name / f"{i}.json", i, cpu=cpu) for i, cpu in enumerate(cpus, 1)]
         cli("merge", *shards, "--out", f"{name}.json")
-    assert "4 cases ran on other hardware than in the base run." in compare_runs("base.json", "new.json").attrs["warnings"]
+    assert (
+        "4 cases ran on other hardware than in the base run." in compare_runs("base.json", "new.json").attrs["warnings"]
+    )

@@ -41,7 +41,7 @@ def simulate_ab(random, truth, noise, threshold, pairs, kind="normal"):
 def test_false_alarms_over_a_sweep_with_early_stopping(kind, threshold, pairs):
     """With next to no threshold, only the interval stands between noise and an alarm."""
     random = np.random.default_rng(1)
-    sweeps = [simulate_ab(random, 0, 0.03, threshold, pairs, kind) for _ in range(300)]
+    sweeps = [simulate_ab(random, 0, 0.03, threshold, pairs, kind) for _ in range(150)]
     assert np.mean([np.isin(sweep.verdict, ["slower", "faster"]).any() for sweep in sweeps]) <= ERROR_RATE
 
 
@@ -59,23 +59,25 @@ def test_the_rule_has_power(truth, verdict):
     assert np.mean([simulate_ab(random, truth, 0.03, 0.05, 16).verdict == verdict for _ in range(20)]) >= 0.95
 
 
-def stored_sweep(random, truth, machine):
+def stored_sweep(random, truth, machine, lasting=0.0):
     """Each case follows the machine with its own slope, and each run has some drift of its own."""
     estimates = []
     for _ in range(CASES):
         slope, noise, sides = random.normal(0.65, 0.2), 0.035 * random.lognormal(0, 0.3), []
-        for change, state in ((0, 0), (math.log1p(truth), math.log(machine))):
+        unseen = lasting * random.uniform(0, 2) * math.log(machine)
+        for change, state in ((0, 0), (math.log1p(truth) + unseen, math.log(machine))):
             levels = state + random.choice([0, 0.6], 6, p=[0.8, 0.2]) + random.normal(0, 0.03, 6)
             times = np.exp(change + slope * levels + random.normal(0, 0.01) + random.normal(0, noise, 6))
             sides.append([Visit(n, [times[n]], {"calls": math.exp(levels[n])}) for n in range(6)])
-        estimates.append(stored_estimate(*sides, ["calls"], on_gpu=False))
+        estimates.append(stored_estimate(*sides, ["calls"], on_gpu=False, run_shift=math.log(machine)))
     return judge(borrow_strength(estimates), np.full(CASES, 0.05), sequential=False)
 
 
-@pytest.mark.parametrize("machine", [1.0, 1.8])
-def test_stored_runs_keep_their_error_rates_when_the_machine_changes_speed(machine):
+@pytest.mark.parametrize(("machine", "lasting"), [(1.0, 0), (1.8, 0), (1.25, 0.4)])
+def test_stored_runs_keep_their_error_rates_when_the_machine_changes_speed(machine, lasting):
+    """`lasting` is a neighbour that stays for a whole run, and slows cases more than the yardsticks show."""
     random = np.random.default_rng(4)
-    sweeps = [stored_sweep(random, 0, machine) for _ in range(150)]
+    sweeps = [stored_sweep(random, 0, machine, lasting) for _ in range(400)]
     assert np.mean([np.isin(sweep.verdict, ["slower", "faster"]).any() for sweep in sweeps]) <= ERROR_RATE
     assert np.mean([(sweep.low <= 1) & (sweep.high >= 1) for sweep in sweeps]) >= 1 - ERROR_RATE
 

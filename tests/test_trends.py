@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bagbench.analysis.trends import follow
+from bagbench.analysis.trends import Runs, follow
 from bagbench.analysis.verdicts import judge
 
 NIGHTS, LIMIT = np.arange(60), math.log(1.05)
 
 
 def trend(levels, noise, cases=200, window=90):
-    return follow(np.asarray(levels, float), noise**2, np.zeros(len(levels)), LIMIT, cases, window)
+    return follow(Runs(np.asarray(levels, float), noise**2, *np.zeros((2, len(levels)))), LIMIT, cases, window)
 
 
 def verdicts(trends):

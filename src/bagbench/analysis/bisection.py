@@ -48,11 +48,13 @@ def _status(overall: Result, step: Result, is_adjacent: bool, at_good: float, th
     return "gradual" if is_part and step.ratio * at_good > 1 + threshold / 2 else "unresolved"
 
 
-def search(results: dict[Step, Result], builds: Sequence[int], broken: Collection[int], threshold: float) -> Step | Finding:
+def search(
+    results: dict[Step, Result], builds: Sequence[int], broken: Collection[int], threshold: float
+) -> Step | Finding:
     """Each build is set against the first usable one, so that small steps add up."""
     unusable = {*broken, *(build for result in results.values() for build in result.cannot_run)}
     usable = [build for build in builds if build not in unusable]
-    if len(usable) < 2:
+    if len(usable) < 2 or any(len(result.cannot_run) == 2 for result in results.values()):
         return Finding("not_compared")
     first = usable[0]
     if (overall := results.get(Step(first, usable[-1]))) is None:

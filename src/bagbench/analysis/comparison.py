@@ -1,6 +1,8 @@
 """Two runs, joined on their cases and judged."""
 
 import math
+import statistics
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from bagbench.analysis import cautions
-from bagbench.analysis.estimates import Estimate, borrow_strength, paired_estimate, stored_estimate
+from bagbench.analysis.estimates import Estimate, borrow_strength, machine_shift, paired_estimate, stored_estimate
 from bagbench.analysis.thresholds import Thresholds
 from bagbench.analysis.verdicts import Judgement, judge, judge_without_noise
 from bagbench.cases.case import Case
@@ -21,6 +23,9 @@ from bagbench.units import plural
 
 VERDICTS = ("slower", "failed", "accepted", "faster", "same", "inconclusive", "added", "removed", "unsupported")
 FIGURES = ["verdict", "ratio", "low", "high", "threshold", "base_seconds", "new_seconds", "processes", "note"]
+_CASES_FOR_A_SHIFT = 200
+
+Shards = tuple[int | None, int | None]  # of a case, in the base run and the new
 
 
 def without_ratio(base: Outcome | None, new: Outcome | None) -> tuple[str, str] | None:
@@ -57,7 +62,7 @@ class Comparison:
         return self.base.method is None or self.new.method is None
 
     @cached_property
-    def yardsticks(self) -> dict[tuple[int | None, int | None], list[str]]:
+    def yardsticks(self) -> dict[Shards, list[str]]:
         """For each pair of shards, since the cases of a merged run ran on several machines."""
         base, new = ({None: run.environment, **run.shard_environments} for run in (self.base, self.new))
         return {
@@ -80,11 +85,23 @@ class Comparison:
     def case(self, case_id: str) -> Case:
         return (self.new.outcomes.get(case_id) or self.base.outcomes[case_id]).case
 
-    def _estimate(self, base: Outcome, new: Outcome) -> Estimate:
+    def _run_shifts(self, pairs: list[tuple[Outcome, Outcome]]) -> dict[Shards, float]:
+        """How much slower the machine was in the new run as a whole."""
+        shifts: dict[Shards, list[float]] = defaultdict(list)
+        for base, new in pairs:
+            shards = base.shard, new.shard
+            if len(shifts[shards]) < _CASES_FOR_A_SHIFT:
+                shifts[shards].append(machine_shift(base.visits, new.visits, self.yardsticks[shards]))
+        return {shards: statistics.fmean(found) for shards, found in shifts.items()}
+
+    def _estimate(self, base: Outcome, new: Outcome, run_shifts: dict[Shards, float]) -> Estimate:
         if self.foreign:
             return Estimate(math.log(new.median / base.median))
+        shards = base.shard, new.shard
         paired = paired_estimate(base.visits, new.visits) if self.paired else None
-        return paired or stored_estimate(base.visits, new.visits, self.yardsticks[base.shard, new.shard], base.case.on_cuda)
+        return paired or stored_estimate(
+            base.visits, new.visits, self.yardsticks[shards], base.case.on_cuda, run_shifts[shards]
+        )
 
     def _what_would_settle(self, judged: Judgement, limits: Any) -> Any:
         more = "a larger --budget" if self.paired else "`bagbench ab`"
@@ -97,7 +114,8 @@ class Comparison:
 
     def _judged(self, ids: list[str]) -> pd.DataFrame:
         pairs = [(self.base.outcomes[case_id], self.new.outcomes[case_id]) for case_id in ids]
-        estimates = borrow_strength([self._estimate(base, new) for base, new in pairs])
+        run_shifts = self._run_shifts(pairs)
+        estimates = borrow_strength([self._estimate(base, new, run_shifts) for base, new in pairs])
         limits = np.array([self.thresholds.of(case_id) for case_id in ids], dtype=np.float64)
         if self.foreign:
             limits = np.maximum(limits, self.thresholds.foreign)

@@ -35,7 +35,7 @@ def facts(environment: Environment) -> dict[str, str]:
     found |= {"hardware": hardware_of(environment), **environment.get("variables", {})}
     spelled = {"1": "ON", "0": "OFF"}
     return {
-        name: spelled.get(value, value) if name.startswith("USE_") else str(value)
+        name: spelled.get(str(value), str(value)) if name.startswith("USE_") else str(value)
         for name, value in found.items()
         if value is not None
     }

@@ -23,6 +23,9 @@ USUAL_SLOPE, SLOPE_SPREAD = 0.65, 0.25
 LEAST_DRIFT = 0.01
 DRIFT_PER_NOISE = 0.3
 _DRIFT_WITHOUT_YARDSTICKS = 0.05
+# A neighbour that stays for a whole run slows a case more than the yardsticks' ups and downs within a run suggest, and
+# by an amount that differs from case to case. Fitted to 27 pairs of runs of scripts/forty.toml.
+LASTING_SLOPE, _LASTING_SPREAD, _LASTING_SPREAD_PER_NOISE = 0.3, 0.25, 2.0
 _BETWEEN_PAIRS, _BORROWED_TURNS = 0.015, 8  # the first is the noise that no number of turns removes
 _FEWEST_TO_BORROW_FROM, _MOST_BORROWED_FREEDOM = 20, 12
 
@@ -84,6 +87,15 @@ def _machine_levels(visits: Sequence[Visit], yardsticks: Sequence[str]) -> list[
     return [logarithm / count for logarithm in map(math.log, products)]
 
 
+def machine_shift(base: Sequence[Visit], new: Sequence[Visit], yardsticks: Sequence[str]) -> float:
+    return statistics.fmean(_machine_levels(new, yardsticks)) - statistics.fmean(_machine_levels(base, yardsticks))
+
+
+def lasting_spread(noise: float) -> float:
+    """How far a case with this variance between processes may be from LASTING_SLOPE."""
+    return math.sqrt(_LASTING_SPREAD**2 + _LASTING_SPREAD_PER_NOISE**2 * noise)
+
+
 def _centred(values: list[float]) -> tuple[float, list[float]]:
     mean = sum(values) / len(values)
     return mean, [value - mean for value in values]
@@ -116,20 +128,24 @@ def borrow_strength(estimates: list[Estimate]) -> list[Estimate]:
     return [moderated(estimate) if estimate.error > 0 else estimate for estimate in estimates]
 
 
-def stored_estimate(base: Sequence[Visit], new: Sequence[Visit], yardsticks: Sequence[str], on_gpu: bool) -> Estimate:
+def stored_estimate(
+    base: Sequence[Visit], new: Sequence[Visit], yardsticks: Sequence[str], on_gpu: bool, run_shift: float = 0.0
+) -> Estimate:
     """An analysis of covariance: the difference between the runs, at equal speed of the machine.
 
-    `yardsticks` names those that mean the same in both runs. They say nothing about a GPU.
+    `yardsticks` names those that mean the same in both runs. They say nothing about a GPU. `run_shift` is their
+    change over the runs as a whole.
     """
-    yardsticks = () if on_gpu else yardsticks
+    yardsticks, run_shift = ((), 0.0) if on_gpu else (yardsticks, run_shift)
     (base_time, base_y), (new_time, new_y) = (
         _centred([math.log(statistics.median(visit.samples)) for visit in side]) for side in (base, new)
     )
     (base_level, base_x), (new_level, new_x) = (_centred(_machine_levels(side, yardsticks)) for side in (base, new))
     x, y = base_x + new_x, base_y + new_y
     shift, units = new_level - base_level, min(len(base), len(new))
+    change = new_time - base_time - LASTING_SLOPE * run_shift
     if units < 2:
-        return Estimate(new_time - base_time - USUAL_SLOPE * shift)
+        return Estimate(change - USUAL_SLOPE * shift)
 
     # The slope is fitted within runs, so a real change cannot be taken for the machine. Where the machine held
     # steady there is little to fit, and the slope stays near the usual one, with its full uncertainty.
@@ -140,7 +156,7 @@ def stored_estimate(base: Sequence[Visit], new: Sequence[Visit], yardsticks: Seq
     slope = (xy / noise + USUAL_SLOPE * SLOPE_SPREAD**-2) / precision
     variance = noise * (1 / len(base) + 1 / len(new)) + shift**2 / precision
     if yardsticks or on_gpu:
-        drift = LEAST_DRIFT**2 + DRIFT_PER_NOISE**2 * noise
+        drift = LEAST_DRIFT**2 + DRIFT_PER_NOISE**2 * noise + (lasting_spread(noise) * run_shift) ** 2
     else:
         drift = _DRIFT_WITHOUT_YARDSTICKS**2 + noise
-    return Estimate(new_time - base_time - slope * shift, math.sqrt(variance), freedom, math.sqrt(drift), units)
+    return Estimate(change - slope * shift, math.sqrt(variance), freedom, math.sqrt(drift), units)

@@ -15,7 +15,7 @@ from bagbench.analysis.estimates import DRIFT_PER_NOISE, LEAST_DRIFT
 from bagbench.analysis.series import Series
 from bagbench.analysis.snapshots import Snapshot
 from bagbench.analysis.thresholds import DEFAULT_WINDOW, Thresholds
-from bagbench.analysis.trends import Change, Trend, follow
+from bagbench.analysis.trends import Change, Runs, Trend, follow
 from bagbench.analysis.verdicts import Floats, judge
 from bagbench.results.frame import axis_columns
 
@@ -36,7 +36,7 @@ class History:
         return np.flatnonzero(~np.isnan(self.series.medians[:, self.series.column[case_id]]))
 
     def snapshot_at(self, case_id: str, position: int) -> Snapshot:
-        return self.series.snapshots[self.rows_of(case_id)[position]]
+        return self.series.snapshots[int(self.rows_of(case_id)[position])]
 
     def _threshold(self, case_id: str) -> float:
         return max(self.thresholds.of(case_id), self.thresholds.foreign if self.last.run.method is None else 0)
@@ -48,7 +48,9 @@ class History:
         expected = errors.mean() + (LEAST_DRIFT**2 + DRIFT_PER_NOISE**2 * series.process_noise[at].mean()) / 2
         extra = np.maximum(errors - errors.mean(), 0) + series.unexplained[at]
         limit = math.log1p(self._threshold(case_id))
-        return follow(series.levels[at], float(expected), extra, limit, len(series.column), self.window)
+        return follow(
+            Runs(series.levels[at], float(expected), extra, series.doubt[at]), limit, len(series.column), self.window
+        )
 
     @cached_property
     def trends(self) -> dict[str, Trend]:
@@ -70,8 +72,9 @@ class History:
         levels = series.by_build(series.levels)
         variances = series.by_build(noise**2 + series.unexplained) / np.maximum(runs, 1)
         first = np.argmax(~np.isnan(levels), axis=0), np.arange(len(noise))
-        change = levels - levels[first]
-        return np.exp(change), np.abs(change) > _BEYOND_NOISE * np.sqrt(variances + variances[first])
+        change, doubt = levels - levels[first], series.by_build(series.doubt)
+        errors = np.sqrt(variances + variances[first] + (doubt - doubt[first]) ** 2)
+        return np.exp(change), np.abs(change) > _BEYOND_NOISE * errors
 
     def _judged(self, ids: list[str]) -> Iterator[dict[str, Any]]:
         limits = np.array([self._threshold(case_id) for case_id in ids], dtype=np.float64)

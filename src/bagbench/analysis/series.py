@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from bagbench.analysis.cautions import YARDSTICKS_MADE_OF
-from bagbench.analysis.estimates import SLOPE_SPREAD, USUAL_SLOPE
+from bagbench.analysis.estimates import LASTING_SLOPE, SLOPE_SPREAD, USUAL_SLOPE, lasting_spread
 from bagbench.analysis.snapshots import COLUMNS, Snapshot
 from bagbench.analysis.verdicts import Floats
 from bagbench.results.versions import release_of
@@ -72,13 +72,30 @@ class Series:
         return list(eras.values())
 
     @cached_property
-    def levels(self) -> Floats:
-        """The logarithm of the time, at the machine's usual speed."""
+    def _slowness(self) -> Floats:
+        """Of the machine, while each case was measured."""
         slowness = np.zeros_like(self.medians)
         for name in YARDSTICKS_MADE_OF:
             for era in self._eras(name):
                 slowness[era] += (self._figures[name][era] - _mean(self._figures[name][era])) / len(YARDSTICKS_MADE_OF)
-        return np.asarray(self._figures["time"] - self._slopes * slowness)
+        return slowness
+
+    @cached_property
+    def _lasting_slowness(self) -> Floats:
+        """And over each run as a whole."""
+        return np.outer(_mean(self._slowness.T), [not outcome.case.on_cuda for outcome in self.outcomes.values()])
+
+    @cached_property
+    def levels(self) -> Floats:
+        """The logarithm of the time, at the machine's usual speed."""
+        return np.asarray(
+            self._figures["time"] - self._slopes * self._slowness - LASTING_SLOPE * self._lasting_slowness
+        )
+
+    @cached_property
+    def doubt(self) -> Floats:
+        """What one standard error in that correction would add to each level. It does not average out."""
+        return np.asarray(self._lasting_slowness * list(map(lasting_spread, _mean(self.process_noise))))
 
     @cached_property
     def process_noise(self) -> Floats:

@@ -64,7 +64,7 @@ def _figures(outcomes: list[Outcome]) -> Floats:
     rounds = np.array([len(visit.samples) for visit in visits])
     samples = np.fromiter(chain.from_iterable(visit.samples for visit in visits), np.float64)
     starts = np.cumsum(processes) - processes
-    yardsticks = ([visit.yardsticks.get(name, 1.0) for visit in visits] for name in YARDSTICKS_MADE_OF)
+    yardsticks = (np.array([visit.yardsticks.get(name, 1.0) for visit in visits]) for name in YARDSTICKS_MADE_OF)
     logs = np.log([_medians(samples, rounds), *yardsticks])
     means = np.add.reduceat(logs, starts, axis=1) / processes
     centred = logs - np.repeat(means, processes, axis=1)

@@ -9,14 +9,15 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import ndtri, stdtrit
 
 from bagbench.analysis.estimates import LEAST_DRIFT, Estimate
 from bagbench.analysis.verdicts import ERROR_RATE, Floats
 
 _PRIOR_FREEDOM = 4  # the weight of the noise that the runs' own processes suggest
-_FEWEST_FOR_NOISE, _FEWEST_TO_CLIP, _SHORTEST_BASELINE, _SHORTEST_CREEP = 5, 8, 3, 10
-_FREEDOM_PER_RUN = 6  # a bad night is far more common than a normal law allows; a mean of many nights is tamer
+_FEWEST_FOR_NOISE, _FEWEST_TO_CLIP, _SHORTEST_BASELINE, _SHORTEST_CREEP = 5, 8, 5, 10
+_FREEDOM_PER_RUN = 5  # a bad night is far more common than a normal law allows; a mean of many nights is tamer
 _CLIP, _CREEP_MARGIN, _CREEP_STARTS = 2.5, 4.0, 64
 
 
@@ -24,6 +25,13 @@ class Change(NamedTuple):
     start: int  # the first run that has it
     size: float
     is_creep: bool = False
+
+
+class Runs(NamedTuple):
+    levels: Floats
+    expected: float  # the variance from run to run that their processes suggest
+    extra: Floats  # each run's own variance beyond the usual
+    doubt: Floats  # an error that runs share, as far as their values here are equal
 
 
 @dataclass(frozen=True)
@@ -49,20 +57,21 @@ def _noise(levels: Floats, expected: float) -> tuple[float, float]:
 
 
 def _without_spikes(levels: Floats, noise: float) -> Floats:
-    """A single odd run between two ordinary ones is the machine's doing."""
+    """One or two odd runs among ordinary ones are the machine's doing. The last runs may be news, and are spared."""
     if len(levels) < _FEWEST_TO_CLIP:
         return levels
-    around = np.median([levels[:-2], levels[1:-1], levels[2:]], axis=0)
-    inner = np.clip(levels[1:-1], around - _CLIP * noise, around + _CLIP * noise)
-    return np.concatenate([levels[:1], inner, levels[-1:]])
+    middle = np.median(sliding_window_view(levels, 5), axis=1)
+    around = np.concatenate([middle[[0, 0]], middle, [np.median(levels[-3:]), levels[-1]]])
+    return np.asarray(np.clip(levels, around - _CLIP * noise, around + _CLIP * noise))
 
 
 class _History:
-    def __init__(self, levels: Floats, expected: float, extra: Floats, cases: int) -> None:
+    def __init__(self, runs: Runs, cases: int) -> None:
+        levels, expected, extra, self.doubt = runs
         self.variance, self.freedom = _noise(levels, expected)
         self.levels = _without_spikes(levels, math.sqrt(self.variance))
         self.variances = self.variance + extra
-        self.rate = ERROR_RATE / 2 / cases
+        self.rate = ERROR_RATE / 4 / cases  # steps and creep share the rate with the verdict on the last run
         self.penalty = 3 * math.log(max(len(levels), 10)) * self.variance
 
     def level(self, runs: range) -> float:
@@ -72,11 +81,13 @@ class _History:
         variance = sum(self.variances[runs.start : runs.stop].mean() / len(runs) for runs in (before, after))
         shorter = min(len(before), len(after))
         freedom = min(self.freedom, _FREEDOM_PER_RUN * shorter)
-        return Estimate(self.level(after) - self.level(before), math.sqrt(variance), freedom, LEAST_DRIFT, shorter)
+        doubt = self.doubt[after.start : after.stop].mean() - self.doubt[before.start : before.stop].mean()
+        drift = math.hypot(LEAST_DRIFT, doubt)
+        return Estimate(self.level(after) - self.level(before), math.sqrt(variance), freedom, drift, shorter)
 
-    def strength(self, estimate: Estimate) -> float:
-        """Above 1, chance cannot explain it, however many cases there are and places where it could have begun."""
-        quantile = 1 - self.rate / estimate.units / 2
+    def strength(self, estimate: Estimate, places: int) -> float:
+        """Above 1, chance cannot explain it, however many cases there are and `places` where it could have begun."""
+        quantile = 1 - self.rate / places / 2
         width = math.hypot(stdtrit(estimate.freedom, quantile) * estimate.error, ndtri(quantile) * estimate.drift)
         return abs(estimate.change) / width
 
@@ -87,7 +98,10 @@ class _History:
         ends = KernelCPD("linear", min_size=1).fit_predict(self.levels - self.levels[0], pen=self.penalty)
         found = [range(start, end) for start, end in pairwise([0, *map(int, ends)])]
         while len(found) > 1:
-            strengths = [self.strength(self.contrast(*pair)) for pair in pairwise(found)]
+            strengths = [
+                self.strength(self.contrast(before, after), len(self.levels) - after.start)
+                for before, after in pairwise(found)
+            ]
             weakest = int(np.argmin(strengths))
             if strengths[weakest] > 1:
                 break
@@ -108,10 +122,11 @@ class _History:
         size = float(products[best] / squares[best])
         fitted = levels.mean() + size * ramps[best]
         error = math.sqrt(ramps[best] ** 2 @ self.variances[first:]) / squares[best]
-        estimate = Estimate(size, error, self.freedom, LEAST_DRIFT, _SHORTEST_CREEP)
+        drift = math.hypot(LEAST_DRIFT, ramps[best] @ self.doubt[first:] / squares[best])
+        estimate = Estimate(size, error, self.freedom, drift, _SHORTEST_CREEP)
         further_steps = max(int(np.count_nonzero(np.diff(steps[first:]))) - 1, 0)
         to_beat = ((levels - steps[first:]) ** 2).sum() + further_steps * self.penalty - _CREEP_MARGIN * self.variance
-        holds = size > 0 and self.strength(estimate) > 1 and ((levels - fitted) ** 2).sum() < to_beat
+        holds = size > 0 and self.strength(estimate, count) > 1 and ((levels - fitted) ** 2).sum() < to_beat
         return (first + int(starts[best, 0]) + 1, fitted, estimate) if holds else None
 
 
@@ -119,12 +134,11 @@ def _baseline(history: _History, stretches: list[range], first: int) -> range:
     """The fastest stretch that reaches into the window, so a slowdown never becomes the baseline by lasting a while."""
     last = len(history.levels) - 1
     earlier = [range(runs.start, min(runs.stop, last)) for runs in stretches if runs.stop > first and runs.start < last]
-    return min([runs for runs in earlier if len(runs) >= _SHORTEST_BASELINE] or earlier, key=history.level)
+    return min([earlier[0], *(runs for runs in earlier if len(runs) >= _SHORTEST_BASELINE)], key=history.level)
 
 
-def follow(levels: Floats, expected: float, extra: Floats, limit: float, cases: int, window: int) -> Trend:
-    """`expected` is the variance that the runs' processes suggest, and `extra` each run's own beyond the usual."""
-    history, last = _History(levels, expected, extra, cases), len(levels) - 1
+def follow(series: Runs, limit: float, cases: int, window: int) -> Trend:
+    history, last = _History(series, cases), len(series.levels) - 1
     noise, first = math.sqrt(history.variance), max(0, last - window)
     stretches = history.stretches()
     fitted = np.concatenate([np.full(len(runs), history.level(runs)) for runs in stretches])
@@ -143,7 +157,7 @@ def follow(levels: Floats, expected: float, extra: Floats, limit: float, cases: 
     if lately.change <= limit:
         return Trend(fitted, noise, large, tonight, baseline, Change(last, tonight.change))
     rises = [step for step in steps if step.start >= baseline.stop and step.size > 0]
-    cause = next((step for step in reversed(rises) if step.size > limit), None)
-    cause = cause or Change(baseline.stop, lately.change, is_creep=True)
+    gradual = Change(baseline.stop, lately.change, is_creep=True)
+    cause = next((step for step in reversed(rises) if step.size > limit), gradual)
     recovering = tonight.change < min(limit, lately.change / 3)
     return Trend(fitted, noise, [*large, *[cause] * cause.is_creep], lately, baseline, cause, recovering)

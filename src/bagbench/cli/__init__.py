@@ -6,13 +6,13 @@ from typing import Any
 import click
 
 from bagbench.cli.ab import ab_command
-from bagbench.cli.compare import compare_command
 from bagbench.cli.bisect import bisect_command
+from bagbench.cli.compare import compare_command
 from bagbench.cli.explain import explain_command
 from bagbench.cli.export import export_command
 from bagbench.cli.gate import gate_command
-from bagbench.cli.merge import merge_command
 from bagbench.cli.list import list_command
+from bagbench.cli.merge import merge_command
 from bagbench.cli.report import report_command
 from bagbench.cli.run import run_command
 from bagbench.cli.selfcheck import selfcheck_command

@@ -63,6 +63,8 @@ def gate_command(
         write_run(tonight, history / default_name(tonight))
     confirmation = Confirmation(build_sides, budget, out_dir) if build_sides else None
     overview = run_gate(tonight, archive, stable_run, known, confirmation, thresholds, window)
-    publish_overview(overview, [*archive.files, *filter(None, [accepted, stable_run and stable_run.path])], outputs)
+    publish_overview(
+        overview, [*archive.files, *filter(None, [accepted, stable_run.path if stable_run else None])], outputs
+    )
     assert overview.verdicts
     sys.exit(overview.verdicts.exit_status)

@@ -71,7 +71,11 @@ def verdict_writers(verdicts: "VerdictSet") -> Writers:
     from bagbench.report.junit import to_junit
     from bagbench.report.verdict_files import to_csv, to_json
 
-    return {"json": lambda: to_json(verdicts), "csv": lambda: to_csv(verdicts.frame), "junit": lambda: to_junit(verdicts)}
+    return {
+        "json": lambda: to_json(verdicts),
+        "csv": lambda: to_csv(verdicts.frame),
+        "junit": lambda: to_junit(verdicts),
+    }
 
 
 def publish_overview(overview: "Overview", inputs: list[Path], outputs: Outputs) -> None:

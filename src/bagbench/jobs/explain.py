@@ -74,7 +74,12 @@ class _Profiler:
 
 
 def explain(
-    sweep: Sweep, sides: tuple[Side, Side], settings: Settings, thresholds: Thresholds, budget: float | None, folder: Path
+    sweep: Sweep,
+    sides: tuple[Side, Side],
+    settings: Settings,
+    thresholds: Thresholds,
+    budget: float | None,
+    folder: Path,
 ) -> Explanation:
     comparison = measure_pair(sweep, sides, settings, thresholds, budget, folder)
     cases = tuple(case for case in sweep.cases if case.id in set(comparison.compared["id"]))

@@ -10,6 +10,7 @@ import pandas as pd
 from bagbench.analysis.comparison import Comparison
 from bagbench.analysis.series import Series, group_into_series
 from bagbench.analysis.thresholds import Thresholds
+from bagbench.cases.case import Case
 from bagbench.cases.sweep import Sweep, load_sweep
 from bagbench.errors import InputError
 from bagbench.jobs.ab import measure_pair
@@ -42,7 +43,9 @@ def _views(tonight: Run, archive: Archive, thresholds: Thresholds, window: int) 
 
 def _against(comparison: Comparison) -> VerdictSet:
     verdicts = of_comparison(comparison)
-    return replace(verdicts, frame=verdicts.frame.assign(since="", baseline=str(comparison.base.environment.get("torch"))))
+    return replace(
+        verdicts, frame=verdicts.frame.assign(since="", baseline=str(comparison.base.environment.get("torch")))
+    )
 
 
 def _is_suspect(frame: pd.DataFrame) -> "pd.Series[bool]":
@@ -78,7 +81,7 @@ def _suspect_sweep(tonight: Run, ids: list[str]) -> Sweep:
         data = {case["distribution"]: case.data for case in load_sweep(tonight.source or tonight.sweep).cases}
         if lost := [case.id for case in cases if case["distribution"] not in data and ":" in case["distribution"]]:
             raise InputError(f"{tonight.source}: no longer has the ids of {lost[0]}. Use the sweep that was measured.")
-        cases = [type(case)(case, data.get(case["distribution"])) for case in cases]
+        cases = [Case(case, data.get(case["distribution"])) for case in cases]
     devices = frozenset(case["device"] for case in cases)
     return Sweep(tonight.sweep, tuple(cases), Counter(), devices, source=tonight.source)
 
@@ -93,7 +96,9 @@ def _confirmed(
     sweep = _suspect_sweep(tonight, list(suspects["id"]))
     comparison = measure_pair(sweep, how.build_sides(), settings, thresholds, how.budget, how.folder)
     if (found := comparison.new.environment["torch"]) != tonight.environment["torch"]:
-        raise InputError(f"--new is torch {found}, but the run measured {tonight.environment['torch']}. Give that build.")
+        raise InputError(
+            f"--new is torch {found}, but the run measured {tonight.environment['torch']}. Give that build."
+        )
     paired = _against(comparison)
     # A suspect that the pair could not measure keeps the verdict that it had.
     rows = paired.frame[paired.frame["ratio"].notna() | (paired.frame["verdict"] == "failed")]

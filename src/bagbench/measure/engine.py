@@ -106,7 +106,10 @@ class Engine:
         return [case for case in self.sweep.cases if self._seats_for(case)]
 
     def run_pass(
-        self, cases: Sequence[Case], turns: Mapping[str, int] | None = None, deadline: float | None = None,
+        self,
+        cases: Sequence[Case],
+        turns: Mapping[str, int] | None = None,
+        deadline: float | None = None,
         work: Callable[[Case, list[Seat]], None] | None = None,
     ) -> Iterator[Case]:
         """Visit each case once, yielding it afterwards.

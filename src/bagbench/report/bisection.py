@@ -33,7 +33,9 @@ class Bisection:
 
     @property
     def warnings(self) -> list[str]:
-        whole = [f"Stepped over {self.builds[i]}: {' '.join(why.split())[:400]}" for i, why in sorted(self.broken.items())]
+        whole = [
+            f"Stepped over {self.builds[i]}: {' '.join(why.split())[:400]}" for i, why in sorted(self.broken.items())
+        ]
         counts = Counter(gap for case in self.cases for gap in self.gaps(case.id).items())
         return whole + [
             f"Stepped over {self.builds[build]} for {plural(count, 'case')}, {' '.join(why.split())[:200]}"
@@ -43,7 +45,9 @@ class Bisection:
 
     @property
     def exit_status(self) -> int:
-        fails_at_the_end = (self.gaps(case.id).get(len(self.builds) - 1, "").startswith("failed") for case in self.cases)
+        fails_at_the_end = (
+            self.gaps(case.id).get(len(self.builds) - 1, "").startswith("failed") for case in self.cases
+        )
         if any(finding.bad is not None for finding in self.findings.values()) or any(fails_at_the_end):
             return 1
         return 2 * all(finding.status == "not_compared" for finding in self.findings.values())
@@ -56,9 +60,10 @@ class Bisection:
                 "not_compared": "Not measured on two builds",
             }[finding.status]
         good, bad = self.builds[finding.good], self.builds[finding.bad]
+        candidates = ", ".join(self.builds[finding.good + 1 : finding.bad + 1])
         return {
             "found": f"First slower in {bad}, after {good}",
-            "range": f"First slower in one of {', '.join(self.builds[finding.good + 1 : finding.bad + 1])}, after {good}",
+            "range": f"First slower in one of {candidates}, after {good}",
             "gradual": f"Gradual: it passes the threshold at about {bad}, but that step is only a part",
             "unresolved": f"Slower, but the step from {good} to {bad} was not confirmed; raise --budget",
         }[finding.status]
@@ -109,4 +114,6 @@ def to_json(bisection: Bisection) -> str:
         }
 
     header = {"format": FORMAT, "warnings": bisection.warnings, "builds": list(bisection.builds)}
-    return json.dumps({**header, "comparisons": bisection.comparisons, "cases": list(map(entry, bisection.cases))}) + "\n"
+    return (
+        json.dumps({**header, "comparisons": bisection.comparisons, "cases": list(map(entry, bisection.cases))}) + "\n"
+    )

@@ -75,7 +75,9 @@ def _one_run(view: View) -> Iterator[Part]:
 def lead(overview: Overview, most: int, with_warnings: bool = True) -> Iterator[Part]:
     """The conclusion."""
     verdicts = overview.verdicts
-    parts = list(verdict_report.outline(verdicts, most, with_warnings=False) if verdicts else _one_run(overview.views[0]))
+    parts = list(
+        verdict_report.outline(verdicts, most, with_warnings=False) if verdicts else _one_run(overview.views[0])
+    )
     header = 3 if verdicts else 2
     yield from parts[:header]
     if with_warnings and overview.all_warnings:
@@ -97,11 +99,13 @@ def change_points(view: View, most: int) -> Iterator[Part]:
         kind = "creeping up" if change.is_creep else "slower" if change.size > 0 else "faster"
         groups[shot, kind].append((abs(change.size), change.size, case_id))
     rows = [
-        [shot.label, kind, max(found)[2], format_change(np.exp(max(found)[1])), f"{len(found):,}"]
+        [max(found)[2], shot.label, kind, f"{len(found):,}", format_change(np.exp(max(found)[1]))]
         for (shot, kind), found in sorted(groups.items(), key=lambda item: -order[item[0][0]])
     ]
     if rows:
-        yield Grid("Change points", ["began in", "kind", "largest"], ["its change", "cases"], shortened(rows, most))
+        yield Grid(
+            "Change points", ["its case"], ["began in", "kind", "cases", "largest"], shortened(rows, most), has_ids=True
+        )
 
 
 def environment_changes(view: View, most: int) -> Iterator[Part]:
@@ -127,7 +131,8 @@ def bounds(view: View) -> Iterator[Part]:
     rows = [[bound, f"{len(found):,}", f"{np.median(found):.0%}"] for bound, found in sorted(shares.items())]
     if rows:
         copies = ", ".join(
-            f"{copy['gb_per_second']:g} GB/s on {copy['device']}" + f" with {copy['threads']} threads" * (copy["threads"] > 1)
+            f"{copy['gb_per_second']:g} GB/s on {copy['device']}"
+            + f" with {copy['threads']} threads" * (copy["threads"] > 1)
             for copy in view.history.last.environment.get("copy_bandwidth", [])
             if copy["gb_per_second"]
         )
@@ -151,7 +156,7 @@ def _by_version(view: View) -> Iterator[Part]:
         for case_id, row in zip(series.column, times, strict=True)
         if not np.isnan(row).all()
     ]
-    if rows and not (view.is_pair and len(series.builds) == 1):
+    if rows and (len(series.builds) > 1 or len(series.snapshots) == 1):
         yield Grid("Time per call by version, as measured", ["case"], list(series.builds), rows, has_ids=True)
 
 

@@ -68,7 +68,8 @@ def _versions(view: View, ids: list[str], judged: dict[str, dict[str, Any]]) -> 
         times = series.medians.T[columns]
     else:
         builds, times = list(series.builds), series.by_build(series.medians).T[columns]
-        ratios, stands_out = (matrix.T[columns] for matrix in view.history.against_first_build)
+        all_ratios, all_clear = view.history.against_first_build
+        ratios, stands_out = all_ratios.T[columns], all_clear.T[columns]
     clear = np.ascontiguousarray(stands_out, dtype=np.uint8)
     return {"builds": builds, "times": _short(times), "ratios": _short(ratios), "clear": clear}
 

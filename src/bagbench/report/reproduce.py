@@ -22,7 +22,10 @@ def _builds(base: Environment, new: Environment) -> list[str]:
 def _side_words(name: str, build: str, own: Environment, other: Environment) -> list[str]:
     words = [f"--{name}", build]
     if channel := re.fullmatch(r"[\d.]+?(\.dev\d+)?\+(cpu|cu\d+|rocm[\d.]+)", build):
-        words += [f"--{name}-index-url", f"https://download.pytorch.org/whl/{'nightly/' * bool(channel[1])}{channel[2]}"]
+        words += [
+            f"--{name}-index-url",
+            f"https://download.pytorch.org/whl/{'nightly/' * bool(channel[1])}{channel[2]}",
+        ]
     for variable, value in own.get("variables", {}).items():
         if other.get("variables", {}).get(variable) != value:
             words += [f"--{name}-env", f"{variable}={value}"]

@@ -31,12 +31,14 @@ def to_json(verdicts: VerdictSet) -> str:
 
 def _from_document(document: dict[str, Any]) -> VerdictSet:
     cases = {str(entry["id"]): Case(entry["case"]) for entry in document["cases"]}
-    figures = pd.DataFrame(document["cases"], columns=["id", *FIGURES, "since"]).astype(dict.fromkeys(FIGURES[1:-1], float))
+    figures = pd.DataFrame(document["cases"], columns=["id", *FIGURES, "since"]).astype(
+        dict.fromkeys(FIGURES[1:-1], float)
+    )
     figures[["note", "since"]] = figures[["note", "since"]].astype(object).fillna("")
     if len(cases) < len(figures) or not figures["verdict"].isin(VERDICTS).all() or (figures["ratio"] <= 0).any():
         raise ValueError("a case is repeated, or has an impossible verdict")
     axes = axis_columns(pd.DataFrame([dict(case) for case in cases.values()]))
-    header = {side: document[side] for side in ("base", "new") if side in document}
+    header: dict[str, Any] = {side: document[side] for side in ("base", "new") if side in document}
     base, new = (", ".join(map(str, filter(None, header.get(side, {}).values()))) for side in ("base", "new"))
     warnings, method = list(map(str, document["warnings"])), str(document.get("method", ""))
     return VerdictSet(pd.concat([axes, figures], axis=1), cases, warnings, base, new, method, header=header)

@@ -98,7 +98,7 @@ def to_document(run: Run) -> dict[str, Any]:
 def default_name(run: Run) -> str:
     """Sorts by time. The run's random id keeps runs that start together apart."""
     stamp = re.sub(r"[-:]|\..*|\+.*", "", run.started)
-    shard = run.shard and f"{run.shard.index}of{run.shard.count}"
+    shard = f"{run.shard.index}of{run.shard.count}" if run.shard else ""
     parts = [stamp, run.sweep, shard, run.side, f"torch-{run.environment['torch']}", run.id]
     return re.sub(r"[^\w.+-]", "_", "_".join(filter(None, parts))) + ".json"
 

@@ -41,7 +41,9 @@ def self_times(warm_up: Sequence[Call], calls: Sequence[Call], gpus: Sequence[st
         _synchronize(gpus)
     events = profiler.events()
     region = next(event for event in events if event.name == _REGION and event.device_type.name == "CPU").time_range
-    found: dict[str, dict[str, list[float]]] = {kind: defaultdict(lambda: [0.0, 0.0]) for kind in ("operator", "kernel")}
+    found: dict[str, dict[str, list[float]]] = {
+        kind: defaultdict(lambda: [0.0, 0.0]) for kind in ("operator", "kernel")
+    }
     for event in events:
         on_host, start = event.device_type.name == "CPU", event.time_range.start
         is_inside = start >= region.start and (start <= region.end or not on_host)

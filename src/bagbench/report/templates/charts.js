@@ -29,7 +29,7 @@ function draw(target, traces, layout) {
   return Plotly.react(target, traces, { ...shared, ...layout }, { responsive: true, displayModeBar: false });
 }
 
-const timeAxis = (type) => ({ type, exponentformat: "SI", minexponent: 1, ticksuffix: "s", dtick: type === "log" ? "D2" : undefined });
+const timeAxis = (type) => ({ type, exponentformat: "SI", minexponent: 1, minorloglabels: "complete", ticksuffix: "s", dtick: type === "log" ? "D2" : undefined });
 
 function labelAxis(labels) {
   const step = Math.ceil(labels.length / (isNarrow() ? 4 : 8));

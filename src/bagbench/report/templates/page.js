@@ -60,7 +60,7 @@ const CASE_COLUMNS = [
   column("verdict", (item) => item.verdict, undefined, ""),
   column("change", (item) => item.ratio, change),
   column("interval", (item) => item.low, (_, item) => interval(item)),
-  column("since", (item) => item.since, undefined, "text"),
+  column("since", (item) => item.since, undefined, "figure"),
   column("time", (item) => item.seconds, seconds),
   column("GB/s", (item) => item.gb_per_second, (speed) => speed?.toFixed(2) ?? ""),
   column("of copy", (item) => item.share, percent),
