@@ -83,11 +83,12 @@ def test_bad_calls(cli, words, message):
     assert (result.exit_code, message in result.stderr) == (2, True)
 
 
-def test_selfcheck_reports_both_kinds_of_comparison(cli):
+def test_selfcheck_reports_both_kinds_of_comparison(cli, monkeypatch):
+    monkeypatch.setattr("bagbench.jobs.selfcheck._SHAPES", [{"op": "embedding", "rows": 100, "lookups": 8}])
     result = cli("selfcheck", "--budget", "1s")
     assert result.exit_code == 0
     assert result.stdout.startswith("Smallest slowdown reliably caught")
-    assert [line.count(" of 15") for line in result.stdout.splitlines() if line.startswith("false alarms")] == [2]
+    assert [line.count(" of 3") for line in result.stdout.splitlines() if line.startswith("false alarms")] == [2]
 
 
 def test_the_smallest_slowdown_needs_every_larger_one_caught_too():

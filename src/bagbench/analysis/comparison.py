@@ -114,7 +114,7 @@ class Comparison:
 
     def _judged(self, ids: list[str]) -> pd.DataFrame:
         pairs = [(self.base.outcomes[case_id], self.new.outcomes[case_id]) for case_id in ids]
-        run_shifts = self._run_shifts(pairs)
+        run_shifts = {} if self.foreign else self._run_shifts(pairs)
         estimates = borrow_strength([self._estimate(base, new, run_shifts) for base, new in pairs])
         limits = np.array([self.thresholds.of(case_id) for case_id in ids], dtype=np.float64)
         if self.foreign:

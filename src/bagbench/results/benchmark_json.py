@@ -43,7 +43,7 @@ def _visits(path: Path, name: str, samples: list[float], entries: list[dict[str,
             Visit(int(entry["process"]), samples[start : start + entry["rounds"]], yardsticks, entry.get("cuda", {}))
         )
         start += entry["rounds"]
-    checked_times(path, name, [time for visit in visits for time in visit.yardsticks.values()])
+    checked_times(path, name, [visit.yardsticks[kind] for visit in visits for kind in ("calls", "gathers")])
     if start != len(samples) or not visits or not all(visit.samples for visit in visits):
         raise InputError(f"{path}: {name} has {len(samples)} samples, but its processes took {start}. Copy it again.")
     return visits
