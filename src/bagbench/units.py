@@ -18,6 +18,8 @@ def format_seconds(seconds: float) -> str:
 
 
 def format_bytes(size: float) -> str:
+    if size < 999.5:
+        return f"{size:.0f} B"
     return _scaled(size, [(1e15, " PB"), (1e12, " TB"), (1e9, " GB"), (1e6, " MB"), (1e3, " kB")])
 
 

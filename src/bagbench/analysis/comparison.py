@@ -157,7 +157,7 @@ class Comparison:
     def frame(self) -> pd.DataFrame:
         """A row for each case in either run: `id`, the axes, and FIGURES."""
         figures = self._figures.reset_index(names="id")
-        axes = axis_columns(pd.DataFrame([dict(self.case(case_id)) for case_id in self._figures.index]))
+        axes = axis_columns(pd.DataFrame([self.case(case_id).to_dict() for case_id in self._figures.index]))
         return pd.concat([figures[["id"]], axes, figures[FIGURES]], axis=1)
 
     @property

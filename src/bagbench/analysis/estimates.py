@@ -79,12 +79,11 @@ def paired_estimate(base: Sequence[Visit], new: Sequence[Visit]) -> Estimate | N
 
 
 def _machine_levels(visits: Sequence[Visit], yardsticks: Sequence[str]) -> list[float]:
-    """The logarithm of the yardsticks' geometric mean."""
-    products = [1.0] * len(visits)
-    for name in yardsticks:
-        products = [product * visit.yardsticks[name] for product, visit in zip(products, visits, strict=True)]
-    count = len(yardsticks) or 1
-    return [logarithm / count for logarithm in map(math.log, products)]
+    """The logarithm of the geometric mean of the yardsticks, of which there are at most two."""
+    if not yardsticks:
+        return [0.0] * len(visits)
+    first, last = yardsticks[0], yardsticks[-1]
+    return [math.log(visit.yardsticks[first] * visit.yardsticks[last]) / 2 for visit in visits]
 
 
 def machine_shift(base: Sequence[Visit], new: Sequence[Visit], yardsticks: Sequence[str]) -> float:

@@ -68,6 +68,10 @@ class Case(Mapping[str, Any]):
     def on_cuda(self) -> bool:
         return str(self.get("device")).startswith("cuda")
 
+    def to_dict(self) -> dict[str, Any]:
+        """Many times as fast as dict(case)."""
+        return dict(self._parameters)
+
     def __getitem__(self, name: str) -> Any:
         return self._parameters[name]
 

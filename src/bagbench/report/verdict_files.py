@@ -24,7 +24,7 @@ def to_json(verdicts: VerdictSet) -> str:
         "warnings": verdicts.warnings,
         **verdicts.header,
         "method": verdicts.method,
-        "cases": [{"id": record["id"], "case": dict(verdicts.cases[record["id"]]), **record} for record in records],
+        "cases": [{"id": record["id"], "case": verdicts.cases[record["id"]].to_dict(), **record} for record in records],
     }
     return json.dumps(document, allow_nan=False) + "\n"
 

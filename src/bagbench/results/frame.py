@@ -61,5 +61,5 @@ def to_frame(runs: Iterable[Run]) -> pd.DataFrame:
     trailing = list(dict.fromkeys(["status", *_FIGURES, "reason", "digest", *facts.columns.difference(leading)]))
     facts = facts.reindex(columns=leading + trailing)
     facts["datetime"] = pd.to_datetime(facts["datetime"], utc=True, format="ISO8601", errors="coerce")
-    axes = axis_columns(pd.DataFrame([dict(outcome.case) for _, outcome in pairs]))
+    axes = axis_columns(pd.DataFrame([outcome.case.to_dict() for _, outcome in pairs]))
     return pd.concat([facts[leading], axes, facts[trailing]], axis=1)
