@@ -132,6 +132,9 @@ def test_real_pytest_benchmark_files_of_every_version():
 
 def test_two_plain_files_from_one_machine(tmp_path):
     for name, median in (("base", 1.0), ("new", 3.0)):
-        document = {"machine_info": {"cpu": {"brand_raw": "CPU"}}, "benchmarks": [{"name": "t", "stats": {"median": median}}]}
+        document = {
+            "machine_info": {"cpu": {"brand_raw": "CPU"}},
+            "benchmarks": [{"name": "t", "stats": {"median": median}}],
+        }
         (tmp_path / f"{name}.json").write_text(json.dumps(document))
     assert list(compare_runs(tmp_path / "base.json", tmp_path / "new.json")["verdict"]) == ["slower"]
