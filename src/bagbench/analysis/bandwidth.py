@@ -8,8 +8,8 @@ from bagbench.cases.case import Case
 from bagbench.cases.tables import row_count, table_cases
 from bagbench.workloads.lookup import batch_count, lookup_count
 
-_LONGEST_DISPATCH = {"cpu": 200e-6, "cuda": 10e-6}  # on CUDA, device time holds only the launches
-_MOVING_SHARE = 0.25
+_LONGEST_DISPATCH = {"cpu": 300e-6, "cuda": 10e-6}  # on CUDA, device time holds only the launches
+_MOVING_SHARE = 0.5
 
 
 class Room(NamedTuple):

@@ -19,7 +19,7 @@ from bagbench.analysis.trends import Change, Runs, Trend, follow
 from bagbench.analysis.verdicts import Floats, judge
 from bagbench.results.frame import axis_columns
 
-_BEYOND_NOISE = 3.0  # standard errors, for a cell of the table by version to count as a change
+_BEYOND_NOISE = 4.0  # standard errors, for a cell of the table by version to count as a change
 _NOTES = {
     "noisy": "one run cannot tell; `bagbench ab` would settle it",
     "recovering": "slower lately, but the last run looks recovered",

@@ -29,7 +29,12 @@ function draw(target, traces, layout) {
   return Plotly.react(target, traces, { ...shared, ...layout }, { responsive: true, displayModeBar: false });
 }
 
-const timeAxis = (type) => ({ type, exponentformat: "SI", minexponent: 1, minorloglabels: "complete", ticksuffix: "s", dtick: type === "log" ? "D2" : undefined });
+const LINEAR_TIME = { type: "linear", exponentformat: "SI", minexponent: 1, ticksuffix: "s" };
+
+function logTime(steps) {
+  const tickvals = Array.from({ length: 11 }, (_, power) => steps.map((step) => step * 10 ** (power - 8))).flat();
+  return { type: "log", tickvals, ticktext: tickvals.map(seconds) };
+}
 
 function labelAxis(labels) {
   const step = Math.ceil(labels.length / (isNarrow() ? 4 : 8));
@@ -59,7 +64,7 @@ function drawRatios(cases) {
   // An interval from very few processes can be endless, and must not squash the others.
   const low = Math.min(0.93, ...shown.map((item) => Math.max(item.low ?? item.ratio, item.ratio / 1.5))) / 1.02;
   const high = Math.max(1.07, ...shown.map((item) => Math.min(item.high ?? item.ratio, item.ratio * 1.5))) * 1.02;
-  const fine = high / low < 1.6 ? [0.8, 0.9, 0.95, 1.05, 1.1, 1.2] : high / low < 4 ? [0.75, 1.25, 1.5] : [];
+  const fine = high / low < 2 ? [0.6, 0.7, 0.8, 0.9, 1.1, 1.2, 1.3, 1.5] : high / low < 4 ? [0.75, 1.25, 1.5] : [];
   const tickvals = [0.01, 0.1, 0.25, 0.5, 1, 2, 4, 10, 100, ...fine];
   draw("ratios", traces, {
     height: 80 + shown.length * (isNarrow() ? 56 : 38),
@@ -82,7 +87,7 @@ function drawRatios(cases) {
 
 function drawHeat(view, cases) {
   const z = cases.map(({ row }) =>
-    view.ratios[row].map((ratio, build) => (known(ratio) ? view.clear[row][build] * Math.log2(ratio) : null)));
+    view.ratios[row].map((ratio, build) => (known(ratio) ? (view.clear[row][build] ? 1 : 0.25) * Math.log2(ratio) : null)));
   const hasRoomForNames = cases.length <= 40 && !isNarrow();
   const groups = cases.map((item) => item.id.split("-")[0]);
   const tickvals = cases.map((_, y) => y).filter((y) => hasRoomForNames || groups.indexOf(groups[y]) === y);
@@ -128,7 +133,7 @@ function drawCurve(target, view, axis, curve) {
   }));
   const tickvals = curve.points.map(([size]) => size);
   const xaxis = { type: "log", title: { text: axis }, tickvals, ticktext: tickvals.map((size) => size.toLocaleString("en")) };
-  draw(target, traces, { height: 260, showlegend: true, xaxis, yaxis: timeAxis("log") });
+  draw(target, traces, { height: 260, showlegend: true, xaxis, yaxis: logTime([1, 2, 5]) });
 }
 
 function drawHistory(view, item) {
@@ -148,7 +153,7 @@ function drawHistory(view, item) {
     ...{ type: "line", x0: run - 0.5, x1: run - 0.5, yref: "paper", y0: 0, y1: 1 },
     line: { color: ORANGE, dash: "dot", width: 1.5 },
   }));
-  draw("history", traces, { height: 380, shapes, xaxis: labelAxis(view.runs), yaxis: timeAxis("linear") });
+  draw("history", traces, { height: 380, shapes, xaxis: labelAxis(view.runs), yaxis: { ...LINEAR_TIME } });
 }
 
 function drawRoom(cases) {
@@ -164,7 +169,7 @@ function drawRoom(cases) {
   });
   draw("room", traces, {
     showlegend: true,
-    xaxis: { ...timeAxis("log"), dtick: 1, title: { text: "time per call" } },
+    xaxis: { ...logTime([1]), title: { text: "time per call" } },
     yaxis: { tickformat: ".0%", rangemode: "tozero" },
     shapes: [{ type: "line", xref: "paper", x0: 0, x1: 1, y0: 1, y1: 1, line: { color: GREY, dash: "dash", width: 1 } }],
   });
