@@ -53,6 +53,9 @@ if __name__ == "__main__":
         trace, packed, out = Path(folder, "trace.pt"), Path(folder, "trace.pt.gz"), Path(folder, "out")
         generate(trace)
         print(f"torch.unique, table by table: {(baseline := count_with_torch(trace)):.1f} s")
+        start = time.monotonic()
+        shutil.copyfile(trace, packed)
+        print(f"copying the file, which prepare must also do: {time.monotonic() - start:.1f} s")
         with trace.open("rb") as source, gzip.open(packed, "wb", compresslevel=1) as target:
             shutil.copyfileobj(source, target)
         flags = "--out-dir", out, "--T-range", "10,11"

@@ -77,6 +77,14 @@ def test_two_runs_and_their_verdict_file_give_the_same_report(cli, tmp_path):
     assert ["bagbench ab --base" in report for report in reports] == [True, True, False]
 
 
+def test_a_pair_among_other_runs_keeps_its_paired_verdicts(cli, tmp_path):
+    write_history(tmp_path, CASES, 3)
+    for night, side in enumerate(("base", "new"), -2):
+        run = simulated_night(CASES, 10 + night, lambda case, side=side: 1.08 if side == "new" else 1, pairing="p")
+        write_run(replace(run, side=side, started="2025-01-01"), tmp_path / f"{side}.json")
+    assert "paired: True, 2 runs: Regression: 3 slower" in cli("report", ".").stdout
+
+
 def test_one_run(cli):
     assert cli("report", DATA / "format-1.json").stdout.startswith(
         "One run, with nothing to compare it to: 12 measured"

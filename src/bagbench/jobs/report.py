@@ -57,6 +57,15 @@ def view_of(series: Series, thresholds: Thresholds, window: int) -> View:
     return View(history, of_history(history) if len(series.snapshots) > 1 else None)
 
 
+def _series_view(series: Series, thresholds: Thresholds, window: int) -> View:
+    """Where the last run has a partner, their paired verdicts are far sharper than the history's."""
+    view, pairing = view_of(series, thresholds, window), series.snapshots[-1].run.pairing
+    sides = {shot.run.side: shot.run.path for shot in series.snapshots if pairing and shot.run.pairing == pairing}
+    if (base := sides.get("base")) and (new := sides.get("new")):
+        return replace(view, verdicts=of_comparison(Comparison(read_run(base), read_run(new), thresholds)))
+    return view
+
+
 def _pair_view(base: Run, new: Run, thresholds: Thresholds, verdicts: VerdictSet | None = None) -> View:
     history = History(Series([whole_snapshot(base), whole_snapshot(new)]), thresholds)
     return View(history, verdicts or of_comparison(Comparison(base, new, thresholds)), is_pair=True)
@@ -104,5 +113,5 @@ def read_overview(paths: Sequence[Path], thresholds: Thresholds, window: int) ->
     pair = [read_run(shot.run.path) for shot in _direct_pair(archive, list(paths) == archive.files) if shot.run.path]
     views = [_pair_view(pair[0], pair[1], thresholds)] if pair else []
     if not pair or len(archive.runs) > 2:
-        views += [view_of(series, thresholds, window) for series in group_into_series(archive.snapshots)]
+        views += [_series_view(series, thresholds, window) for series in group_into_series(archive.snapshots)]
     return Overview(views[0].verdicts, views, archive.warnings), archive.files
