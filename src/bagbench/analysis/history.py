@@ -115,7 +115,7 @@ class History:
         figures = pd.DataFrame([*self._judged(ids), *self._unjudged()], columns=["id", *FIGURES, "since", "baseline"])
         figures = figures.astype(dict.fromkeys(FIGURES[1:-2], float) | {"processes": "Int64"})
         figures[["since", "baseline"]] = figures[["since", "baseline"]].astype(object).fillna("")
-        axes = axis_columns(pd.DataFrame([dict(self.series.outcomes[case_id].case) for case_id in figures["id"]]))
+        axes = axis_columns(pd.DataFrame([self.series.outcomes[case_id].case.to_dict() for case_id in figures["id"]]))
         return pd.concat([figures[["id"]], axes, figures.drop(columns="id")], axis=1)
 
     def warnings(self) -> Iterator[str]:

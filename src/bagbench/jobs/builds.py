@@ -33,8 +33,11 @@ def _interpreter_in(folder: Path) -> Path | None:
     return next((place for place in places if place.is_file()), None)
 
 
-def _existing(typed: str) -> Path | None:
-    """Links are not followed: a venv's python is a link to one that lacks its packages."""
+def check_build(typed: str) -> Path | None:
+    """The interpreter, or None for a version. Catches a typing error before minutes go into installing another.
+
+    Links are not followed: a venv's python is a link to one that lacks its packages.
+    """
     path = Path(typed).expanduser().absolute()
     if path.is_file():
         return path
@@ -48,11 +51,6 @@ def _existing(typed: str) -> Path | None:
     raise InputError(
         f"'{typed}' {problem}. Give a Python interpreter, an environment, or a torch version such as 2.13.0."
     )
-
-
-def check_build(typed: str) -> Path | None:
-    """The interpreter, or None for a version. Catches a typing error before minutes go into installing another."""
-    return _existing(typed)
 
 
 def _step(command: list[str], what: str) -> None:
@@ -125,7 +123,7 @@ def _cached(version: str, index_url: str | None) -> Path:
 
 def resolve_build(typed: str, index_url: str | None = None) -> str:
     try:
-        return str(_existing(typed) or _cached(typed.removeprefix("v"), index_url))
+        return str(check_build(typed) or _cached(typed.removeprefix("v"), index_url))
     except OSError as error:
         raise InputError(
             f"{cache_folder()}: cannot be used ({error.strerror}). Set BAGBENCH_CACHE to another folder."

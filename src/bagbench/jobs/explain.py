@@ -82,7 +82,8 @@ def explain(
     folder: Path,
 ) -> Explanation:
     comparison = measure_pair(sweep, sides, settings, thresholds, budget, folder)
-    cases = tuple(case for case in sweep.cases if case.id in set(comparison.compared["id"]))
+    timed = set(comparison.compared["id"])
+    cases = tuple(case for case in sweep.cases if case.id in timed)
     accounts, problems = {}, {}
     if cases:
         engine = Engine(replace(sweep, cases=cases), sides, replace(settings, processes=_PAIRS))

@@ -17,7 +17,7 @@ from bagbench.jobs.ab import measure_pair
 from bagbench.jobs.report import Archive, view_of
 from bagbench.measure.settings import Settings, Side
 from bagbench.report.overview import Overview, View
-from bagbench.report.verdict_set import VerdictSet, describe_side, of_comparison, of_history
+from bagbench.report.verdict_set import VerdictSet, describe_side, of_comparison, of_history, slower_ids
 from bagbench.results.accepted import Acceptance
 from bagbench.results.run import Run
 from bagbench.units import format_change, format_share, plural
@@ -65,7 +65,7 @@ def _with_accepted(frame: pd.DataFrame, accepted: Sequence[Acceptance]) -> pd.Da
 
 
 def _worst(frames: list[pd.DataFrame]) -> pd.DataFrame:
-    """Each case's gravest row. The history's comes first among equals, and lends its `since` to the other."""
+    """Each case's gravest row. The history's comes first among equals."""
     frame = pd.concat(frames, ignore_index=True)
     verdict = frame["verdict"]
     rank = [verdict == "failed", verdict == "slower", _is_suspect(frame), verdict == "accepted", frame["ratio"].notna()]
@@ -110,7 +110,7 @@ def _confirmed(
         + f" since {row['since']}" * bool(row["since"])
         for _, row in doubted[doubted["verdict"] == "slower"].iterrows()
     ]
-    unmeasured = [f"Could not be measured side by side: {i}" for i in suspects["id"] if i not in set(rows["id"])]
+    unmeasured = [f"Could not be measured side by side: {i}" for i in suspects["id"][~suspects["id"].isin(rows["id"])]]
     return replace(
         verdicts,
         frame=pd.concat([rows, verdicts.frame], ignore_index=True).drop_duplicates("id"),
@@ -157,8 +157,7 @@ def run_gate(
     if confirmation:
         verdicts = _confirmed(verdicts, tonight, confirmation, thresholds, accepted)
     frame = verdicts.frame
-    slower = frame[frame["verdict"] == "slower"].sort_values("ratio", ascending=False)["id"]
-    verdicts = replace(verdicts, commands={case_id: verdicts.commands[case_id] for case_id in slower})
+    verdicts = replace(verdicts, commands={case_id: verdicts.commands[case_id] for case_id in slower_ids(frame)})
     judged = [
         replace(view, verdicts=replace(verdicts, frame=frame[frame["id"].isin(list(view.history.series.column))]))
         for view in views

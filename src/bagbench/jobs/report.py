@@ -59,11 +59,12 @@ def view_of(series: Series, thresholds: Thresholds, window: int) -> View:
 
 def _series_view(series: Series, thresholds: Thresholds, window: int) -> View:
     """Where the last run has a partner, their paired verdicts are far sharper than the history's."""
-    view, pairing = view_of(series, thresholds, window), series.snapshots[-1].run.pairing
+    pairing = series.snapshots[-1].run.pairing
     sides = {shot.run.side: shot.run.path for shot in series.snapshots if pairing and shot.run.pairing == pairing}
     if (base := sides.get("base")) and (new := sides.get("new")):
-        return replace(view, verdicts=of_comparison(Comparison(read_run(base), read_run(new), thresholds)))
-    return view
+        comparison = Comparison(read_run(base), read_run(new), thresholds)
+        return View(History(series, thresholds, window), of_comparison(comparison))
+    return view_of(series, thresholds, window)
 
 
 def _pair_view(base: Run, new: Run, thresholds: Thresholds, verdicts: VerdictSet | None = None) -> View:

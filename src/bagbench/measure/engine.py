@@ -37,7 +37,7 @@ class Engine:
         self.passes = 0
         self.visit_seconds: dict[str, float] = {}  # how long each case's latest visit took
         self.turn_seconds: dict[str, float] = {}  # and one turn of it, all sides together
-        self.setup_seconds: dict[str, float] = {}  # and all of it but the turns
+        self.setup_seconds: dict[str, float] = {}  # and the visit before its first turn
         self._startup_seconds = 0.0
         self._large_blocks: set[str] = set()  # ids of the cases that get the other kind of worker
         self._cores = host.ranked_cores()

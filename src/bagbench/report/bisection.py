@@ -52,6 +52,12 @@ class Bisection:
             return 1
         return 2 * all(finding.status == "not_compared" for finding in self.findings.values())
 
+    def candidates(self, finding: Finding) -> list[str]:
+        """The builds of which one is the first slower."""
+        if finding.status not in ("found", "range") or finding.good is None or finding.bad is None:
+            return []
+        return list(self.builds[finding.good + 1 : finding.bad + 1])
+
     def words(self, finding: Finding) -> str:
         if finding.good is None or finding.bad is None:
             return {
@@ -60,7 +66,7 @@ class Bisection:
                 "not_compared": "Not measured on two builds",
             }[finding.status]
         good, bad = self.builds[finding.good], self.builds[finding.bad]
-        candidates = ", ".join(self.builds[finding.good + 1 : finding.bad + 1])
+        candidates = ", ".join(self.candidates(finding))
         return {
             "found": f"First slower in {bad}, after {good}",
             "range": f"First slower in one of {candidates}, after {good}",
@@ -100,8 +106,7 @@ def _change(result: Result | None) -> dict[str, Any] | None:
 def to_json(bisection: Bisection) -> str:
     def entry(case: Case) -> dict[str, Any]:
         finding = bisection.findings[case.id]
-        is_placed = finding.status in ("found", "range") and finding.good is not None and finding.bad is not None
-        candidates = list(bisection.builds[(finding.good or 0) + 1 : (finding.bad or 0) + 1]) if is_placed else []
+        candidates = bisection.candidates(finding)
         return {
             "id": case.id,
             "case": dict(case),

@@ -37,7 +37,7 @@ def _from_document(document: dict[str, Any]) -> VerdictSet:
     figures[["note", "since"]] = figures[["note", "since"]].astype(object).fillna("")
     if len(cases) < len(figures) or not figures["verdict"].isin(VERDICTS).all() or (figures["ratio"] <= 0).any():
         raise ValueError("a case is repeated, or has an impossible verdict")
-    axes = axis_columns(pd.DataFrame([dict(case) for case in cases.values()]))
+    axes = axis_columns(pd.DataFrame([case.to_dict() for case in cases.values()]))
     header: dict[str, Any] = {side: document[side] for side in ("base", "new") if side in document}
     base, new = (", ".join(map(str, filter(None, header.get(side, {}).values()))) for side in ("base", "new"))
     warnings, method = list(map(str, document["warnings"])), str(document.get("method", ""))

@@ -57,7 +57,7 @@ def _method(comparison: Comparison, limits: str) -> str:
     return f"Unpaired, with no yardstick in common, so the intervals allow for much drift. {limits}"
 
 
-def _slower(frame: pd.DataFrame) -> list[str]:
+def slower_ids(frame: pd.DataFrame) -> list[str]:
     return list(frame[frame["verdict"] == "slower"].sort_values("ratio", ascending=False)["id"])
 
 
@@ -74,7 +74,7 @@ def of_comparison(comparison: Comparison) -> VerdictSet:
         _method(comparison, _limits(comparison.thresholds, cases, frame)),
         commands={
             case_id: ab_command(cases[case_id], base.environment, new.environment, new)
-            for case_id in ([] if comparison.foreign else _slower(frame))
+            for case_id in ([] if comparison.foreign else slower_ids(frame))
         },
         header={
             "paired": comparison.paired,
@@ -103,5 +103,5 @@ def of_history(history: History) -> VerdictSet:
         describe_side(last.run),
         "History: changes are corrected for the machine's speed in each run; times are as measured. "
         + _limits(history.thresholds, cases, frame),
-        commands={case_id: command(case_id) for case_id in ([] if last.run.method is None else _slower(frame))},
+        commands={case_id: command(case_id) for case_id in ([] if last.run.method is None else slower_ids(frame))},
     )
