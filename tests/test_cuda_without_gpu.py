@@ -8,13 +8,13 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from bagbench import InputError
 from bagbench.engine import capacity
 from bagbench.engine import gpu as gpu_state
-from bagbench.engine.protocol import Closing, Samples
+from bagbench.engine.protocol import Closing, Profile, Samples
 from bagbench.engine.turns import to_replicate
-from bagbench.engine.worker import clocks, profiling
+from bagbench.engine.worker import clocks, memory, profiling
 from bagbench.engine.worker.building import build as build_operator
+from bagbench.engine.worker.building import refusal_for
 from bagbench.judge.changes import measure_changes
 from bagbench.judge.thresholds import Thresholds
 from bagbench.model.case import Case
@@ -55,6 +55,13 @@ class Simulator:
 
     def __init__(self):
         self.host, self.busy_until, self.log = 0.0, 0.0, []
+        self.other_stream_busy_until = 0.0
+
+    def launch_on_other_stream(self, seconds, joins=False):
+        self.host += self.LAUNCH
+        self.other_stream_busy_until = max(self.other_stream_busy_until, self.host) + seconds
+        if joins:
+            self.busy_until = max(self.busy_until, self.other_stream_busy_until)
 
     def launch(self, name, seconds):
         self.host += self.LAUNCH
@@ -66,7 +73,7 @@ class Simulator:
         return self.host
 
     def synchronize(self, device=None):
-        self.host = max(self.host, self.busy_until)
+        self.host = max(self.host, self.busy_until, self.other_stream_busy_until)
         self.log.append("sync")
 
     def event(gpu, enable_timing):
@@ -95,8 +102,6 @@ def gpu(monkeypatch):
         device=lambda device: contextlib.nullcontext(),
         current_stream=lambda device: None,
         get_device_properties=lambda device: SimpleNamespace(L2_cache_size=500),
-        reset_peak_memory_stats=lambda device: None,
-        max_memory_allocated=lambda device: 5000,
     )
 
     def empty(size, **_):
@@ -152,6 +157,69 @@ def test_a_planted_slowdown_has_its_size(gpu):
     sample = calibrated(flush_l2=False).sample([lambda: gpu.launch("kernel", 50e-6)] * 8, 0.1)
     assert sample["seconds"] == pytest.approx(55e-6, rel=1e-3)
     assert sample["wall"] == pytest.approx(1.1 * 52.5e-6, rel=0.02)
+
+
+@pytest.mark.parametrize("flush_l2", [False, True])
+@pytest.mark.parametrize("joins", [False, True])
+def test_work_on_another_stream_gains_nothing(gpu, flush_l2, joins):
+    def honest():
+        gpu.launch("kernel", 5e-6)
+        gpu.launch("kernel", 200e-6)
+
+    def hidden():
+        gpu.launch("kernel", 5e-6)
+        gpu.launch_on_other_stream(200e-6, joins)
+
+    base, new = (cuda_run([calibrated(flush_l2).sample([call] * 8)] * 3, "one") for call in (honest, hidden))
+    assert [outcome.needs_wall_time for run in (base, new) for outcome in run.outcomes.values()] == [False, True]
+    assert change_between(base, new).ratio == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize(("backend", "peak"), [("native", 3_000_000), ("cudaMallocAsync", 4_000_000)])
+def test_the_peak_is_what_tensors_asked_for_and_not_their_blocks(monkeypatch, backend, peak):
+    counters = {}
+    monkeypatch.setattr(torch.cuda, "get_allocator_backend", lambda: backend)
+    monkeypatch.setattr(torch.cuda, "memory_stats", lambda device: counters)
+    for name in ("synchronize", "reset_peak_memory_stats"):
+        monkeypatch.setattr(torch.cuda, name, lambda device: None)
+    meter = memory.Meter(["cuda:0"])
+    with meter.counting():
+        counters |= {"requested_bytes.all.peak": 3_000_000, "allocated_bytes.all.peak": 4_000_000}
+    assert meter.peak == peak
+
+
+@pytest.mark.parametrize(
+    ("message", "status"),
+    [
+        ("embedding_bag_backward_cuda_max does not have a deterministic implementation, but you set", "unsupported"),
+        ("CUDA out of memory. Tried to allocate 2.00 GiB.", "skipped"),
+        ("CUDA error: out of memory", "skipped"),
+        ("Triton Error [CUDA]: out of memory", "skipped"),
+        ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", "skipped"),
+        ("CUDA error: CUDA-capable device(s) is/are busy or unavailable", "skipped"),
+        ("CUDA error: an illegal memory access was encountered", "failed"),
+    ],
+)
+def test_only_a_fault_is_a_failure(message, status):
+    assert refusal_for(RuntimeError(message), None, is_building=True).error == status
+
+
+def test_the_unprofiled_time_on_a_gpu_is_taken_before_the_profiler_attaches(monkeypatch):
+    launch_seconds = [10e-6]
+
+    def attaching(*_):
+        launch_seconds[0] = 12e-6
+        return {}
+
+    monkeypatch.setattr(profiling, "self_times", attaching)
+    monkeypatch.setattr(profiling, "by_function", lambda *_: {})
+    profiler = profiling.CaseProfiler(lambda count: [], lambda calls: launch_seconds[0], ["cuda:0"])
+    assert [profiler.profile(Profile(1, 1))["plain"] for _ in range(3)] == [10e-6] * 3
+
+
+def test_each_further_worker_takes_room_on_the_gpu():
+    case = Case({"op": "embedding", "device": "cuda"})
+    assert [capacity.left_beside_contexts(10**9, case, workers) for workers in (1, 2, 4)] == [10**9, 4 * 10**8, 0]
 
 
 def test_both_sides_must_fit_the_gpu():
@@ -221,18 +289,26 @@ def test_a_region_on_the_device_is_not_a_kernel():
 
 @pytest.fixture
 def two_gpus(monkeypatch):
-    """The second is in exclusive-process mode and too hot. The driver lacks every other reading but the clocks."""
+    """The second is exclusive and too hot, and a third may not be read. The driver lacks most readings."""
 
     def lacking(*_):
         raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
 
-    for name in ("MaxClockInfo", "Temperature", "PowerManagementLimit"):
+    def handle(index):
+        if index == 2:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION)
+        return index
+
+    for name in ("MaxClockInfo", "TemperatureV", "PowerManagementLimit"):
         monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", lacking)
-    monkeypatch.setattr(gpu_state, "_handles", lambda: {"GPU-aa": 0, "GPU-bb": 1})
+    monkeypatch.setattr(gpu_state, "_count", lambda: 3)
+    monkeypatch.setattr(gpu_state, "_handles", gpu_state._handles.__wrapped__)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", handle)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetUUID", ["GPU-aa", "GPU-bb"].__getitem__)
     monkeypatch.setattr(pynvml, "nvmlSystemGetDriverVersion", lambda: "550.54")
     monkeypatch.setattr(pynvml, "nvmlDeviceGetClockInfo", lambda handle, clock: 1980 - 500 * handle)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeMode", lambda handle: 3 * handle)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetCurrentClocksThrottleReasons", lambda handle: 0x20 if handle else 0x1)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCurrentClocksEventReasons", lambda handle: 0x20 if handle else 0x1)
     return [Gpu("H100", uuid="bb"), Gpu("H100", uuid="aa")]
 
 
@@ -242,10 +318,21 @@ def test_a_gpus_state_is_found_by_its_uuid(two_gpus):
     assert gpu_state.state_of(Gpu("H100")) == {}
 
 
-def test_two_builds_cannot_share_a_gpu_in_exclusive_mode(two_gpus):
-    capacity.require_shared_gpus([Case({"op": "embedding", "device": "cuda:1"})], two_gpus)
-    with pytest.raises(InputError, match="cuda:0 is in exclusive-process mode"):
-        capacity.require_shared_gpus([Case({"op": "embedding", "device": "cuda"})], two_gpus)
+def test_throttling_is_read_from_old_drivers_and_from_those_without_the_old_call(two_gpus, monkeypatch):
+    def not_found(handle):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+
+    for name in ("CurrentClocksThrottleReasons", "Temperature"):
+        monkeypatch.delattr(pynvml, f"nvmlDeviceGet{name}", raising=False)
+    assert gpu_state.state_of(two_gpus[0])["throttled_by"] == ["heat"]
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCurrentClocksEventReasons", not_found)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCurrentClocksThrottleReasons", lambda handle: 0x4, raising=False)
+    assert gpu_state.state_of(two_gpus[0])["throttled_by"] == ["power cap"]
+
+
+def test_an_exclusive_gpu_is_found_among_the_cases_devices(two_gpus):
+    cases = [Case({"op": "embedding", "device": device}) for device in ("cuda", "cuda:1", "cpu")]
+    assert capacity.exclusive_gpus(cases, two_gpus) == ["cuda:0"]
 
 
 def test_throttling_is_warned_of(capsys):

@@ -17,6 +17,7 @@ from bagbench.engine.groups import Group, Subject
 from bagbench.engine.pool import Lane
 from bagbench.engine.schedule import family_in_turns
 from bagbench.engine.worker.held import HeldCase
+from bagbench.engine.worker.process_state import ProcessState
 from bagbench.model.case import Case
 from bagbench.model.code import Code
 from bagbench.model.samples import Outcome
@@ -29,7 +30,7 @@ def families_of(cases):
         Subject(None, Outcome(case, exact={"peak_memory": 1}), 60, Lane(origins=case.origins)) for case in cases
     ]
     groups = {subject.case.id: Group(subject.case.id, [subject]) for subject in subjects}
-    engine = SimpleNamespace(groups=groups, settings=Settings(), free_on_gpus={})
+    engine = SimpleNamespace(groups=groups, settings=Settings(), free_on_gpus={}, has_one_gpu_context=False)
     join_families(engine)
     return [group.subjects for group in engine.groups.values()]
 
@@ -62,7 +63,7 @@ def test_a_family_never_risks_the_memory(monkeypatch, free, sizes):
     [
         ([{}, {"sparse": True}, {"dim": 8}], 1),
         ([{}, {"threads": 2}, {"threads": 2, "sparse": True}], 2),
-        ([{}, {"impl": "compile"}, {"impl": "compile", "sparse": True}], 2),
+        ([{}, {"impl": "compile"}, {"impl": "compile", "sparse": True}], 3),
         ([{}, {"impl": "mine:f"}, {"impl": "mine:g"}], 3),
     ],
 )
@@ -136,7 +137,10 @@ def test_members_with_one_copy_of_the_inputs_alternate_sample_by_sample():
     ],
 )
 def test_only_cases_that_read_equal_inputs_and_write_none_share_them(first, second, is_shared):
-    held = [HeldCase(Case({"op": "embedding_bag", "rows": 50, "bags": 4, **axes})) for axes in (first, second)]
+    held = [
+        HeldCase(Case({"op": "embedding_bag", "rows": 50, "bags": 4, **axes}), ProcessState.current())
+        for axes in (first, second)
+    ]
     for own in held:
         own.prepare(check=True, imported_bytes=0)
     assert held[1].share_inputs(held[0]) == is_shared

@@ -33,6 +33,8 @@ if not hasattr(dist, "real"):
             result.copy_(result.flip(0))
     dist.all_to_all_single = all_to_all_single
 dist.fault = {11: "forward", 12: "backward"}.get(rows)
+if rows == 18 and not hasattr(dist, "late_group") and os.path.exists(os.environ["PYTHONPATH"] + "/built"):
+    dist.late_group = dist.new_group(backend="gloo")
 if rows == 17: raise NotImplementedError("no kernel")
 if dist.get_rank() == 1:
     if rows == 13: return real() * 1.01
@@ -90,7 +92,13 @@ def test_two_ranks_pass_the_check_and_wrong_ones_fail_it(worker):
         sample["lookup_time"] + sample["exchange_time"]
     )
     ranks = [process for process in psutil.Process().children(recursive=True) if "rank" in process.cmdline()]
-    assert {own.laddr.ip for process in ranks for own in process.net_connections()} == {"127.0.0.1"}
+    assert {link.laddr.ip.removeprefix("::ffff:") for rank in ranks for link in rank.net_connections()} == {"127.0.0.1"}
+
+
+def test_ranks_can_still_meet_after_the_case_is_built_as_nccl_does(worker):
+    prepare(worker, rows=18)
+    Path(psutil.Process(worker._process.pid).environ()["PYTHONPATH"], "built").touch()
+    assert worker.ask(TakeSamples(2, [1]), 20).samples
 
 
 def test_the_peak_memory_is_exact_and_that_of_the_fullest_rank(worker):
@@ -170,7 +178,8 @@ def test_two_gpus_exchange_through_nccl(cli):
     assert load_results("run.json")[["status", "judged_on"]].values.tolist() == [["measured", "wall"]] * 3
 
 
-def test_two_torchrun_agents_measure_the_cases_of_their_world_size(cli):
+@pytest.mark.parametrize("shares_store", [True, False])
+def test_two_torchrun_agents_measure_the_cases_of_their_world_size(cli, shares_store):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -179,11 +188,14 @@ def test_two_torchrun_agents_measure_the_cases_of_their_world_size(cli):
         "-m",
         "torch.distributed.run",
         "--nnodes=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
     ]
     words = ["-m", "bagbench", "run", "dlrm", "rows=10", "bags=4", "ranks=1,2", "phase=step", "--processes=1"]
     variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    if shares_store:
+        torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    else:
+        torchrun += ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}", "--local-addr=127.0.0.1"]
+        variables["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
     agents = [subprocess.Popen([*torchrun, f"--node-rank={rank}", *words], env=variables) for rank in (0, 1)]
     try:
         assert [agent.wait(120) for agent in agents] == [0, 0]

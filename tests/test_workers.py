@@ -61,6 +61,20 @@ def test_a_thread_limit_is_named(cli, write_sweep, monkeypatch):
     assert "1 case skipped: needs 2 threads, and OMP_THREAD_LIMIT is 1" in result.stdout
 
 
+def test_a_mac_is_named_by_its_chip(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: subprocess.CompletedProcess([], 0, "Apple M2 Pro\n"))
+    assert host._cpu_name() == "Apple M2 Pro"
+
+
+def test_a_coarse_monotonic_clock_costs_no_comparison(cli, monkeypatch, few_pairs):
+    few_pairs(2)
+    monkeypatch.setattr(time, "monotonic", lambda: time.perf_counter() // 0.2 * 0.2)
+    result = cli("ab", "embedding", "rows=9", "--new-env=A=1", "--json=ab.json")
+    assert Path("ab.json").exists(), result.output
+    assert json.loads(Path("ab.json").read_text())["cases"][0]["ratio"] > 0
+
+
 def test_a_containers_cpu_quota_limits_the_threads(tmp_path):
     (tmp_path / "job").mkdir()
     (tmp_path / "self").write_text("0::/job\n")

@@ -22,6 +22,7 @@ from bagbench.cli.sides import BUILD_HELP, index_option
 from bagbench.cli.verdicts import read_thresholds, threshold_option
 from bagbench.errors import InputError
 from bagbench.files import ensure_writable, refuse_overwriting
+from bagbench.judge.status import ExitStatus
 from bagbench.judge.thresholds import Thresholds
 from bagbench.limits import LONGEST_MAX_TIME, MOST_PROCESSES, MOST_ROUNDS
 from bagbench.model.run import Run
@@ -91,14 +92,18 @@ def measure_and_show(
 
     from bagbench.render.run_report import render_closing, render_run
 
-    status = 1 if run.having("failed") else 0
+    status = ExitStatus.OK
+    if run.having("failed"):
+        status = ExitStatus.REGRESSION
+    elif any(outcome.lacked_gpu for outcome in run.outcomes.values()):
+        status = ExitStatus.NO_ANSWER
     try:
         if view.axis and run.having("measured"):
             publish_by_axis(run, view.axis, view.thresholds, outputs)
     finally:
         click.echo(render_closing(run) if view.axis else render_run(run, view.everything, view.thresholds))
     require_something_measured(run, sweep)
-    raise SystemExit(status)
+    raise SystemExit(int(status))
 
 
 @click.command("run")

@@ -3,8 +3,11 @@
 from bagbench.engine import capacity, host, protocol
 from bagbench.engine.engine import Engine
 from bagbench.engine.groups import Group, Subject
-from bagbench.engine.pool import UnusableCode, WorkerPool
+from bagbench.engine.pool import Lane, UnusableCode, WorkerPool
+from bagbench.engine.process import CaseError
+from bagbench.errors import InputError
 
+_CONTEXT_TIMEOUT = 120.0  # A choice. Starting CUDA takes seconds.
 _COMPILE_SLACK = 10  # A case that compiles gets this many times the timeout.
 _SLOWEST_BYTES_PER_SECOND = 50e6  # A large case gets as much longer as its bytes take at this speed.
 
@@ -22,6 +25,36 @@ def _rule_out_missing_hardware(engine: Engine, pool: WorkerPool) -> None:
             outcome.give_up("skipped", f"there is no device {case.devices[-1]}: it needs {len(case.devices)} GPUs")
         elif reason := capacity.why_too_few_cores(case.cores, len(engine.cores), environment.cpu_quota, variables):
             outcome.give_up("skipped", reason)
+
+
+def _admits_two_processes(pool: WorkerPool, device: str) -> bool:
+    lanes = [Lane(number=1), Lane(number=2)]
+    pool.launch(lanes)
+    pool.await_ready()
+    pool.used.update(lanes)
+    try:
+        for lane in lanes:
+            pool.workers[lane].ask_fresh(protocol.FreeGpuMemory([device]), _CONTEXT_TIMEOUT)
+    except CaseError:
+        return False
+    finally:
+        pool.retire(lanes)
+    return True
+
+
+def _find_whether_gpus_are_shared(engine: Engine) -> None:
+    """Exclusive-process mode admits one process, unless NVIDIA's MPS stands in between. Only a trial can tell."""
+    subjects = [subject for group in engine.groups.values() for subject in group.live]
+    pool = engine.pools[0]
+    for device in capacity.exclusive_gpus([subject.case for subject in subjects], pool.environment.gpus):
+        if _admits_two_processes(pool, device):
+            continue
+        engine.has_one_gpu_context = True
+        if any(sum(device in subject.case.devices for subject in group.live) > 1 for group in engine.groups.values()):
+            raise InputError(
+                f"{device} is in exclusive-process mode, so two builds cannot use it side by side. "
+                "Have its compute mode set to DEFAULT, run under NVIDIA's MPS, or compare two stored runs."
+            )
 
 
 def _note_block(engine: Engine, group: Group, subject: Subject, largest_block: float) -> None:
@@ -43,7 +76,10 @@ def _rule_out_large_cases(engine: Engine) -> None:
     def free_on_gpus(subject: Subject) -> float:
         devices = tuple(subject.case.devices)
         if subject.case.on_cuda and devices not in asked:
+            if engine.has_one_gpu_context:
+                subject.pool.retire(subject.pool.workers.keys() - {subject.lane})
             engine.start_workers([subject])
+            subject.pool.used.add(subject.lane)  # With a CUDA context, the worker cannot wait as a spare.
             if reply := engine.ask(subject, protocol.FreeGpuMemory(list(devices))):
                 asked[devices] = reply.value
         return asked.get(devices, 0.0)
@@ -52,13 +88,14 @@ def _rule_out_large_cases(engine: Engine) -> None:
         for subject in group.live:
             case = subject.case
             subject.timeout *= _COMPILE_SLACK if case.benchmark.compiles(case) else 1
-            free = free_memory, int(free_on_gpus(subject))
-            if not (footprint := case.benchmark.footprint(case)):
+            gpu_free = free_on_gpus(subject)
+            if not subject.is_live or not (footprint := case.benchmark.footprint(case)):
                 continue
             subject.timeout += (footprint.resident + footprint.per_call + footprint.host) / _SLOWEST_BYTES_PER_SECOND
             # The references leave first, since the case may fit without them.
             references = [own for own in group.live if own.pool.variant.is_reference]
             for leaving in filter(None, (references, group.live)):
+                free = free_memory, capacity.left_beside_contexts(gpu_free, case, len(group.live))
                 if reason := capacity.why_too_large(case, footprint, *free, len(group.live), engine.settings.allocator):
                     for other in leaving:
                         other.outcome.give_up("skipped", reason)
@@ -97,12 +134,6 @@ def admit(engine: Engine) -> None:
     engine.start_workers(groups[0].subjects, [subject for group in groups for subject in group.subjects])
     for pool in engine.pools:
         _rule_out_missing_hardware(engine, pool)
-    if len(engine.pools) > 1:
-        shared = [
-            group.live[0].case
-            for group in engine.groups.values()
-            if all(s.case.on_cuda for s in group.subjects) and group.live
-        ]
-        capacity.require_shared_gpus(shared, engine.pools[0].environment.gpus)
+    _find_whether_gpus_are_shared(engine)
     _rule_out_large_cases(engine)
     _try_user_code(engine)

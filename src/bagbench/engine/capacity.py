@@ -11,6 +11,7 @@ from bagbench.model.sweep import Sweep
 from bagbench.units import format_bytes, plural
 
 _USABLE_SHARE = 0.9  # A footprint is only an estimate, so some memory is kept spare.
+_CONTEXT_BYTES = 600 * 10**6  # A choice, for what CUDA itself takes on a GPU in each process.
 _HEAP_COPIES = {"retain": 2, "system": 1}  # A heap that never shrinks has holes.
 
 
@@ -42,14 +43,15 @@ def why_too_few_cores(threads: int, cores: int, quota: float | None, variables: 
     return None
 
 
-def require_shared_gpus(cases: Sequence[Case], gpus: Sequence[Gpu]) -> None:
-    """The side that came second would fail to start CUDA, and look like a broken build."""
-    for device in sorted({device for case in cases if case.on_cuda for device in case.devices}):
-        if gpu.state_of(gpu.named_by(device, gpus)).get("exclusive"):
-            raise InputError(
-                f"{device} is in exclusive-process mode, so two builds cannot use it side by side. "
-                "Have its compute mode set to DEFAULT, or compare two stored runs."
-            )
+def exclusive_gpus(cases: Sequence[Case], gpus: Sequence[Gpu]) -> list[str]:
+    """List the devices of these cases that are in exclusive-process mode."""
+    devices = sorted({device for case in cases if case.on_cuda for device in case.devices})
+    return [device for device in devices if gpu.state_of(gpu.named_by(device, gpus)).get("exclusive")]
+
+
+def left_beside_contexts(gpu_free: float, case: Case, workers: int) -> int:
+    """Return the free bytes once all the workers have started CUDA. `gpu_free` was read when only one had."""
+    return max(int(gpu_free) - (workers - 1) * len(case.devices) * _CONTEXT_BYTES, 0)
 
 
 def why_too_large(case: Case, footprint: Footprint, free: int, gpu_free: int, sides: int, allocator: str) -> str | None:

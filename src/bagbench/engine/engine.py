@@ -5,7 +5,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 
 from bagbench.engine import host, protocol
@@ -24,6 +24,10 @@ _MOST_AT_ONCE = 3  # This many workers of one variant may start together. Each w
 
 class _LostHold(Exception):
     """A subject failed, and its worker held others."""
+
+
+class _GpuCrowded(Exception):
+    """A subject found no room on the GPU, and might find it alone."""
 
 
 Plan = Mapping[str, int | None]  # It gives the groups of one pass their turns. None leaves that to the settings.
@@ -45,6 +49,7 @@ class Engine:
         self.groups = {case.id: self._group(case, alike) for case, alike in zip(sweep.cases, cases, strict=True)}
         self.passes, self.most_passes = 0, self.settings.processes
         self.free_on_gpus: dict[tuple[str, ...], float] = {}  # It holds the free bytes of each set of devices.
+        self.has_one_gpu_context = False  # The GPU admits one process at a time.
         self._held: list[Subject] = []
         self._chosen: dict[str, dict[str, object]] = {}  # The first process of a case settles these axes for all.
         self.costs: dict[str, Cost] = defaultdict(Cost)
@@ -67,7 +72,7 @@ class Engine:
 
     def charged_time(self) -> float:
         """Read a clock that stands still during checks, and while the job is stopped."""
-        return time.monotonic() - self._uncharged
+        return time.perf_counter() - self._uncharged
 
     @property
     def startup_seconds(self) -> float:
@@ -86,7 +91,7 @@ class Engine:
         pools = [pool for pool in self.pools if pool.lacking(_lanes_in(pool, subjects))]
         if not pools:
             return
-        start, live = time.monotonic(), [subject for group in self.groups.values() for subject in group.live]
+        start, live = time.perf_counter(), [subject for group in self.groups.values() for subject in group.live]
         at_once = max(1, min(len(self.cores) // len(self.pools), _MOST_AT_ONCE))
         later_passes = min(self.most_passes - self.passes - 1, at_once)
         for pool in self.random.sample(pools, len(pools)):
@@ -100,7 +105,7 @@ class Engine:
             # Building and checking cases leave a core idle, on which the next pass's workers can import torch.
             for pool in pools:
                 pool.launch_ahead([*pool.lacking(_lanes_in(pool, later)), *_lanes_in(pool, live)][:_MOST_AT_ONCE])
-        self._startup_seconds += time.monotonic() - start
+        self._startup_seconds += time.perf_counter() - start
 
     def ask(
         self, subject: Subject, request: protocol.Request[protocol.Reply], strict: bool = False
@@ -117,6 +122,9 @@ class Engine:
         except CaseError as error:
             if strict and error.is_in_code:
                 raise subject.pool.unusable_code(f"{error.reason} The case is {subject.case.id}.") from None
+            is_comparison = len(self.pools) > 1 and not self.has_references
+            if error.status == "skipped" and len(self._held) > 1 and not is_comparison:
+                raise _GpuCrowded from None
             sharers = [own for own in self._held if own.worker is worker and own.inputs == subject.inputs]
             caveat = " (other cases read the same inputs)" * (
                 len(sharers) > 1 and isinstance(request, protocol.Recheck)
@@ -141,9 +149,9 @@ class Engine:
         outcome, case = subject.outcome, subject.case
         subject.pool.used.add(subject.lane)
         for axis, code in case.code.items():  # Importing may build an extension, so it gets more time than a case.
-            start = time.monotonic()
+            start = time.perf_counter()
             subject.pool.load(subject.lane, code, is_benchmark=axis == "op", counts_memory=is_trial)
-            self._uncharged += time.monotonic() - start
+            self._uncharged += time.perf_counter() - start
         cores = self._cores_for(
             case.cores + case.on_cuda * case.benchmark.ranks(case)
         )  # Autograd has a thread of its own for CUDA.
@@ -165,7 +173,7 @@ class Engine:
         outcome.code, outcome.has_reference = built.code, built.has_reference
 
     def release(self, subject: Subject) -> None:
-        if subject.worker.alive and (released := self.ask(subject, protocol.Release())) and released.left_memory:
+        if subject.worker.alive and (released := self.ask(subject, protocol.Release())) and released.is_spoiled:
             subject.pool.retire([subject.lane])
 
     def _shuffled(self, group: Group) -> list[Subject]:
@@ -192,7 +200,7 @@ class Engine:
                 is_known = subject.pool.variant.is_reference and self.passes > 0  # A fixed build has no surprises.
                 if not is_known and (checked := self.ask(subject, protocol.Recheck())):
                     self._uncharged += checked.value
-        except _LostHold:
+        except (_LostHold, _GpuCrowded):
             self._release_all()
             raise
         self._release_all()
@@ -204,20 +212,31 @@ class Engine:
 
     def _run_group(self, group: Group, later: Sequence[Subject], task: Task, turns: int | None) -> None:
         """If one subject's failure takes others' worker with it, they all start again without it."""
+        if group.is_split:
+            for subject in group.live:
+                self._run_group(Group(group.id, [subject]), later, task, turns)
+            return
+        kept = group.subjects if self.has_one_gpu_context else [*group.subjects, *later]
         for pool in self.pools:
-            pool.retire(pool.workers.keys() - set(_lanes_in(pool, [*group.subjects, *later])))
+            pool.retire(pool.workers.keys() - set(_lanes_in(pool, kept)))
         cost = self.costs[group.id]
         while group.live:
             self.start_workers(group.live, later)
             start = self.charged_time()
-            with suppress(_LostHold):
+            try:
                 with self._holding(group) as subjects:
                     if subjects:
                         task(self, group, subjects, turns)
+            except (_LostHold, _GpuCrowded) as interruption:
+                for subject in group.live:
+                    subject.outcome.forget(self.passes)
+                if isinstance(interruption, _GpuCrowded):
+                    group.make_room()
+                    self._run_group(group, (), task, turns)
+                    return
+            else:
                 cost.total = self.charged_time() - start
                 return
-            for outcome in (subject.outcome for subject in group.live):
-                outcome.forget(self.passes)
 
     def run_pass(self, plan: Plan, task: Task) -> Iterator[str]:
         """Do the task for each planned group in a new order, and yield the group's id after each."""

@@ -28,7 +28,7 @@ def _kinship(case: Case) -> tuple[object, ...]:
 def _lanes(members: Sequence[Subject]) -> list[Lane]:
     """Give a worker of its own to a case that could disturb the others in a shared one.
 
-    A user's code may change torch's settings, compiling resets the compiler, and idle threads spin.
+    A user's code may change anything, compiling resets the compiler, ranks hold one case, and idle threads spin.
     """
     mixes_threads = len({subject.case["threads"] for subject in members}) > 1
     seen: Counter[Lane] = Counter()
@@ -36,7 +36,7 @@ def _lanes(members: Sequence[Subject]) -> list[Lane]:
     for subject in members:
         case = subject.case
         lane = subject.lane._replace(threads=case["threads"] if mixes_threads else 0)
-        is_exclusive = bool(case.code) or case.benchmark.compiles(case) or case.benchmark.changes_settings(case)
+        is_exclusive = bool(case.code) or lane.compiles or lane.ranks > 1
         lanes.append(lane._replace(number=seen[lane] if is_exclusive else 0))
         seen[lane] += is_exclusive
     return lanes
@@ -52,9 +52,12 @@ def _footprint(subject: Subject) -> Footprint | None:
 
 def _can_alternate(engine: Engine, members: Sequence[Subject], free_memory: int, most: float) -> bool:
     footprints, case = list(filter(None, map(_footprint, members))), members[0].case
-    if len(members) > most or len(footprints) < len(members) or len(set(_lanes(members))) > _MOST_WORKERS:
+    workers = len(set(_lanes(members)))
+    most_workers = 1 if case.on_cuda and engine.has_one_gpu_context else _MOST_WORKERS
+    if len(members) > most or len(footprints) < len(members) or workers > most_workers:
         return False
-    free = free_memory, int(min(engine.free_on_gpus.get(tuple(own.case.devices), 0) for own in members))
+    free_on_gpus = min(engine.free_on_gpus.get(tuple(member.case.devices), 0) for member in members)
+    free = free_memory, capacity.left_beside_contexts(free_on_gpus, case, workers)
     together = Footprint.together(footprints)
     return not capacity.why_too_large(case, together, *free, _SHARE_OF_MEMORY, engine.settings.allocator)
 

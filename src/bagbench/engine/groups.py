@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from bagbench.engine.pool import Lane, WorkerPool
 from bagbench.engine.process import Worker
 from bagbench.model.case import Case
-from bagbench.model.samples import Outcome
+from bagbench.model.samples import GPU_IS_FULL, Outcome
 
 
 @dataclass(eq=False)
@@ -23,7 +23,8 @@ class Subject:
     batches: int = 1  # This many different calls take turns.
 
     def __post_init__(self) -> None:
-        self.lane = self.lane._replace(ranks=self.case.benchmark.ranks(self.case))
+        benchmark = self.case.benchmark
+        self.lane = self.lane._replace(ranks=benchmark.ranks(self.case), compiles=benchmark.compiles(self.case))
 
     @property
     def case(self) -> Case:
@@ -44,6 +45,17 @@ class Group:
 
     id: str
     subjects: list[Subject]
+    is_split: bool = False  # The subjects did not fit on the GPU together, so each is held alone.
+
+    def make_room(self) -> None:
+        """Drop the references, or else stop alternating the members. Neither is worth a case."""
+        references = [subject for subject in self.live if subject.pool.variant.is_reference]
+        for subject in references:
+            subject.outcome.give_up("skipped", GPU_IS_FULL)
+        if not references:
+            self.is_split = True
+            for subject in self.subjects:
+                subject.outcome.family = None
 
     @property
     def live(self) -> list[Subject]:
@@ -54,7 +66,11 @@ class Group:
         """Groups that can share workers follow one another. CUDA cases go last, so that the GPU stays warm."""
         lanes = [subject.lane for subject in self.subjects]
         small = [not lane.large_blocks for lane in lanes]
-        return sorted({lane.origins for lane in lanes}), all(small) + any(small), self.subjects[-1].case.on_cuda
+        return (
+            sorted({(lane.origins, lane.compiles) for lane in lanes}),
+            all(small) + any(small),
+            self.subjects[-1].case.on_cuda,
+        )
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import subprocess
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -146,10 +147,19 @@ def noisy_settings(cpus: Path = Path("/sys/devices/system/cpu")) -> Iterator[str
         yield f"Other programs keep {busy:.1f} cores busy. Stop them, or give bagbench its own cores with taskset."
 
 
+def _cpu_name() -> str:
+    if sys.platform == "darwin":  # Python calls every Apple chip "arm".
+        command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        if name := subprocess.run(command, capture_output=True, text=True).stdout.strip():
+            return name
+    if model := re.search(r"^model name\s*:\s*(.+)", _read(Path("/proc/cpuinfo")), re.MULTILINE):
+        return model[1]
+    return platform.processor() or platform.machine()
+
+
 def describe_machine() -> dict[str, object]:
-    model = re.search(r"^model name\s*:\s*(.+)", _read(Path("/proc/cpuinfo")), re.MULTILINE)
     return {
-        "cpu": model[1] if model else platform.processor() or platform.machine(),
+        "cpu": _cpu_name(),
         "cores": os.cpu_count(),
         "cpu_quota": cpu_quota(),
         "memory": psutil.virtual_memory().total,

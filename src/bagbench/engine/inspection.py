@@ -1,6 +1,7 @@
 """A worker finds out what a user's code declares, since the parent never imports it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 from bagbench.engine.pool import Lane, WorkerPool
@@ -31,7 +32,7 @@ class WorkerInspector:
 
     def _load(self, code: Code, is_benchmark: bool) -> Loaded:
         if (code, is_benchmark) not in self._loaded:
-            lane = Lane(origins=(code.origin,))
+            lane = Lane(origins=(replace(code, attribute="").origin,))  # No function is called here.
             self._pool.retire(self._pool.workers.keys() - {lane})
             self._pool.launch([lane])
             self._pool.await_ready()

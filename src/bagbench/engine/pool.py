@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from bagbench.engine import gpu, host
-from bagbench.engine.process import CaseError, Worker
+from bagbench.engine.process import CaseError, Worker, WorkerKilled
 from bagbench.engine.protocol import DescribeBuild, LoadCode, Loaded, MeasureCopy
 from bagbench.errors import InputError
 from bagbench.model.code import Code
@@ -33,9 +33,9 @@ class Lane(NamedTuple):
     """Subjects with equal lanes share a worker."""
 
     large_blocks: bool = False  # Its allocator suits large blocks.
-    # It has imported these files of the user's. Such a file may change torch's settings, register an operator, or
-    # import a neighbour whose name another file uses too, so the worker serves no other case.
+    # The worker runs these functions of the user's. They may change anything in their process, so it runs no others.
     origins: tuple[str, ...] = ()
+    compiles: bool = False  # torch.compile changes its own settings, and leaves hooks in the interpreter.
     threads: int = 0  # With `number`, it keeps apart the members of a family that could disturb each other.
     number: int = 0
     ranks: int = 1  # Its worker leads this many processes, itself included.
@@ -80,6 +80,9 @@ class WorkerPool:
         """
         lanes = self.lacking(lanes)
         self.retire(lanes)
+        for worker in (worker for spares in self._spares.values() for worker in spares if not worker.alive):
+            worker.restart()
+            self._starting.append(worker)
         spares = Counter({kind: len(workers) for kind, workers in self._spares.items()})
         for number, lane in enumerate([*lanes, *later]):
             if spares[lane.large_blocks]:
@@ -104,7 +107,10 @@ class WorkerPool:
         """Wait for the spares too, so that none is still importing while another measures."""
         while self._starting:
             try:
-                seen = self._starting.pop().ask(DescribeBuild(self._with_gpus), _START_TIMEOUT).values
+                seen = self._starting.pop().ask_fresh(DescribeBuild(self._with_gpus), _START_TIMEOUT).values
+            except WorkerKilled as error:
+                message = f"{self.variant.python} cannot run a worker, which died in every attempt: {error.reason}"
+                raise UnusableBuild(message, self.variant) from None
             except CaseError as error:
                 raise self._unusable(error.reason) from None
             known = self.environment
@@ -122,7 +128,7 @@ class WorkerPool:
         """Import a user's function in the lane's worker."""
         self.used.add(lane)
         try:
-            return self.workers[lane].ask(LoadCode(asdict(code), is_benchmark, counts_memory), _START_TIMEOUT)
+            return self.workers[lane].ask_fresh(LoadCode(asdict(code), is_benchmark, counts_memory), _START_TIMEOUT)
         except CaseError as error:
             reason = error.reason if error.is_in_code else f"{code.source}: cannot be imported: {error.reason}"
             raise self.unusable_code(reason) from None

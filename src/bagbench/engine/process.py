@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 from bagbench.engine import host
 from bagbench.engine.protocol import REPLY_MARK, TIED_MARK, Refusal, Reply, Request
@@ -19,6 +20,7 @@ from bagbench.model.samples import Status
 
 BOOT = Path(__file__).parent / "worker" / "boot.py"
 _POLL_SECONDS = 0.25  # This balances waking the parent against missing a short stop of the job.
+_MOST_RESTARTS = 2  # A choice: a third death in a row is no accident.
 _LONGEST_BOOT_SECONDS = 60.0  # Python starts in a fraction of a second, unless a site's own code delays it.
 
 
@@ -31,34 +33,46 @@ class CaseError(Exception):
         self.is_in_code = is_in_code  # A user's code is unusable as it is written.
 
 
+class WorkerKilled(CaseError):
+    """A signal ended the worker, which need not be the fault of its build or its case."""
+
+
+def _listen(output: IO[bytes], replies: "queue.SimpleQueue[bytes | None]", tied: threading.Event) -> None:
+    mark = REPLY_MARK.encode()
+    with output as lines:
+        for line in lines:
+            if line.startswith(mark) and line.endswith(b"\n"):
+                replies.put(line[len(mark) :])
+            elif line.startswith(TIED_MARK.encode()):
+                tied.set()
+    tied.set()
+    replies.put(None)
+
+
 class Worker:
     def __init__(self, python: str, variables: Mapping[str, str], under: Sequence[str] = ()) -> None:
         """`under` is the command of a tool that runs the interpreter."""
+        self._command, self._variables = [*under, python, str(BOOT), str(os.getpid())], variables
+        self._start()
+
+    def restart(self) -> None:
+        self.close()
+        self._start()
+
+    def _start(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - It is closed with the worker.
         with host.on_all_cores():
             self._process = subprocess.Popen(
-                [*under, python, str(BOOT), str(os.getpid())],
+                self._command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
-                env=variables,
+                env=self._variables,
             )
         self.suspended_seconds = 0.0  # The job was stopped for this long during the latest request, as by Ctrl-Z.
         self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._paused, self._tied = False, threading.Event()
-        threading.Thread(target=self._listen, daemon=True).start()
-
-    def _listen(self) -> None:
-        assert self._process.stdout
-        mark = REPLY_MARK.encode()
-        with self._process.stdout as lines:
-            for line in lines:
-                if line.startswith(mark) and line.endswith(b"\n"):
-                    self._replies.put(line[len(mark) :])
-                elif line.startswith(TIED_MARK.encode()):
-                    self._tied.set()
-        self._tied.set()
-        self._replies.put(None)
+        threading.Thread(target=_listen, args=(self._process.stdout, self._replies, self._tied), daemon=True).start()
 
     @property
     def alive(self) -> bool:
@@ -70,15 +84,15 @@ class Worker:
         fatal = [number for number, line in enumerate(lines) if line.startswith("Fatal Python error")]
         return "".join(f"\n  {line[:200]}" for line in (lines[fatal[-1] :][:4] if fatal else lines[-2:]))
 
-    def _death(self) -> str:
+    def _death(self) -> CaseError:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=5)
         self._process.kill()
         code = self._process.wait()
         if code >= 0:
-            return f"the worker exited with status {code}{self._last_words()}"
+            return CaseError("failed", f"the worker exited with status {code}{self._last_words()}")
         hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
-        return f"the worker crashed ({signal.strsignal(-code)}{hint}){self._last_words()}"
+        return WorkerKilled("failed", f"the worker crashed ({signal.strsignal(-code)}{hint}){self._last_words()}")
 
     def _await_reply(self, timeout: float) -> bytes | None:
         """Poll for the reply. A poll that lasts far too long shows that the job was stopped, and does not count."""
@@ -102,11 +116,20 @@ class Worker:
             self._process.stdin.write(request.encode(slot))
             self._process.stdin.flush()
         if (line := self._await_reply(timeout)) is None:
-            raise CaseError("failed", self._death())
+            raise self._death()
         reply = request.read_reply(line)
         if isinstance(reply, Refusal):
             raise CaseError("failed" if reply.error == "code" else reply.error, reply.reason, reply.error == "code")
         return reply
+
+    def ask_fresh(self, request: Request[Reply], timeout: float) -> Reply:
+        """Ask a worker that holds no case yet, and so can be started again if it is killed."""
+        for _ in range(_MOST_RESTARTS):
+            try:
+                return self.ask(request, timeout)
+            except WorkerKilled:
+                self.restart()
+        return self.ask(request, timeout)
 
     def pause(self) -> None:
         """Stop the worker until the next request, or its spinning OpenMP threads would take cores from the other side.

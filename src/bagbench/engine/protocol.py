@@ -21,7 +21,7 @@ Sample = dict[str, Any]
 class Refusal:
     """It takes the place of any reply. `code` means that a user's code is unusable as it is written."""
 
-    error: Literal["failed", "unsupported", "code"]
+    error: Literal["failed", "unsupported", "skipped", "code"]
     reason: str
 
 
@@ -72,7 +72,7 @@ class Closing:
 
 @dataclass(frozen=True)
 class Released:
-    left_memory: bool  # A user's code kept some of what it allocated, which would falsify the next case's peak.
+    is_spoiled: bool  # The case left something behind that would affect the next one, so the worker must be replaced.
 
 
 class Request(Generic[Reply]):

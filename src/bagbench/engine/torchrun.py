@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from bagbench.engine import host
@@ -36,7 +36,8 @@ def joined(sweep: Sweep, allocator: str) -> Iterator[Sweep]:
     command = [sys.executable, str(BOOT), str(os.getpid())]
     if int(os.environ["RANK"]):
         sys.exit(subprocess.run([*command, "agent"], env=variables).returncode and 3)
-    try:
+    with ExitStack() as stack:
+        if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":  # torchrun then expects rank 0 to host the store.
+            stack.enter_context(subprocess.Popen([*command, "store"], env=variables))
+        stack.callback(subprocess.run, [*command, "done"], env=variables)
         yield replace(sweep, cases=cases)
-    finally:
-        subprocess.run([*command, "done"], env=variables)

@@ -27,11 +27,16 @@ def to_replicate(process: int, replies: list[Samples], closing: Closing, gpu: di
     cuda: dict[str, Any] = {}
     if walls := metrics.get(WALL.name):
         no_device_work = statistics.median(samples) < _LEAST_KERNEL_SECONDS
-        samples = walls if no_device_work else [max(seconds, _LEAST_KERNEL_SECONDS) for seconds in samples]
+        other_streams = statistics.mean(sample.get("other_streams", False) for sample in taken) > 0.5
+        if no_device_work or other_streams:
+            samples = walls
+        else:
+            samples = [max(seconds, _LEAST_KERNEL_SECONDS) for seconds in samples]
         cuda = {
             "wall": _rounded(statistics.median(walls)),
             "launch_gaps": statistics.mean(float(sample["launch_gaps"]) for sample in taken),
             "no_device_work": no_device_work,
+            "other_streams": other_streams,
             **{name: gpu[name] for name in ("sm_mhz", "throttled_by", *EXACT_METRICS) if name in gpu},
         }
     calls = statistics.median(sample["yardstick"] for sample in taken)

@@ -35,6 +35,8 @@ def _classify(
         return Kind.FAILED, Reason.FAILS, again + new.reason
     if base and base.status == "failed" and of_variants:  # Nothing was fixed, since the sides are different cases.
         return Kind.FAILED, Reason.FAILS, f"the base side failed: {base.reason}"
+    if lacking := next((side for side in (new, base) if side and side.lacked_gpu), None):
+        return Kind.INCONCLUSIVE, Reason.NOW_SKIPPED, f"skipped: {lacking.reason}"
     if base is None:
         if base_is_partial and new.status == "measured":
             return Kind.INCONCLUSIVE, Reason.BASE_NOT_REACHED, "the base run is partial, and lacks it"

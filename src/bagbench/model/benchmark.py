@@ -179,10 +179,6 @@ class Benchmark:
         """Tell whether its first call runs torch.compile, which may take minutes."""
         return False
 
-    def changes_settings(self, case: "Case") -> bool:
-        """Tell whether it changes a setting of torch for the whole process, so that no other case may be held there."""
-        return False
-
     def cost(self, case: "Case") -> int:
         """Estimate the bytes that one process moves for the case. Shards are balanced by it."""
         return 0

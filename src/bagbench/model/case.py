@@ -89,7 +89,7 @@ class Case(Mapping[str, Any]):
 
     @property
     def origins(self) -> tuple[str, ...]:
-        """Return the keys of the user's files that it imports."""
+        """Return the keys of the user's functions that it runs."""
         return tuple(sorted({code.origin for code in self.code.values()}))
 
     @property

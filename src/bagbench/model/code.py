@@ -42,5 +42,5 @@ class Code:
 
     @property
     def origin(self) -> str:
-        """Return a key that is equal for all the functions of one file or module."""
-        return str(self.path or PurePath(self.folder, self.source))
+        """Return a key that tells this function from any other, even from its namesake in another folder."""
+        return f"{self.path or PurePath(self.folder, self.source)}:{self.attribute}"

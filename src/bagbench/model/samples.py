@@ -8,6 +8,9 @@ from bagbench.model.case import Case
 from bagbench.model.metric import EXCHANGE_TIME, LOOKUP_TIME, WALL
 
 Status = Literal["measured", "failed", "unsupported", "skipped", "pending"]
+# A case that was skipped for one of these reasons was expected to run, so its evidence is missing.
+GPU_IS_FULL = "the GPU ran out of memory"
+GPU_IS_TAKEN = "another process has the GPU to itself"
 
 
 @dataclass(slots=True)
@@ -48,6 +51,10 @@ class Outcome:
         """Tell whether another tool measured it, in one process. Such a case has a name in place of axes."""
         return self.case.is_foreign
 
+    @property
+    def lacked_gpu(self) -> bool:
+        return self.status == "skipped" and self.reason in (GPU_IS_FULL, GPU_IS_TAKEN)
+
     def has_inputs_of(self, other: "Outcome") -> bool:
         """A user's inputs have no digest, but a changed default shows that the same id now stands for other work."""
         if self.case.is_users_own and any(other.case.get(axis, own) != own for axis, own in self.case.items()):
@@ -77,8 +84,8 @@ class Outcome:
 
     @property
     def needs_wall_time(self) -> bool:
-        """CUDA events cannot tell the time of a call that waits for the device, or that gives it no work."""
-        return self.case.on_cuda and (self._mostly("launch_gaps") or self._mostly("no_device_work"))
+        """CUDA events cannot tell the time of a call that waits for the device, or gives their stream no work."""
+        return self.case.on_cuda and any(map(self._mostly, ("launch_gaps", "no_device_work", "other_streams")))
 
     def has(self, metric: str) -> bool:
         return metric in self.exact or (bool(self.replicates) and all(metric in own.metrics for own in self.replicates))

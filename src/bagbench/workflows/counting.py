@@ -37,7 +37,7 @@ def _count_together(groups: Sequence[Group], allocator: str) -> Iterator[tuple[s
 
 
 def count_instructions(groups: Sequence[Group], allocator: str) -> dict[str, tuple[Counts, Counts] | str]:
-    """Return each case's counts, or why there are none. Only cases with other files of the user's need new workers."""
+    """Return each case's counts, or why there are none. Only cases with other code of the user's need new workers."""
     found: dict[str, tuple[Counts, Counts] | str] = {}
     by_files = defaultdict(list)
     for group in groups:

@@ -2,14 +2,13 @@
 
 import random
 import re
-from contextlib import ExitStack
 
 import numpy as np
 import torch
 
 from bagbench.engine.protocol import Refusal
 from bagbench.engine.worker.declared import DeclaredOperator
-from bagbench.engine.worker.unsupported import is_unsupported
+from bagbench.engine.worker.unsupported import is_unsupported, why_gpu_is_lacking
 from bagbench.engine.worker.user_code import UserFunction, describe_error, load
 from bagbench.model.case import Case
 from bagbench.model.code import CodeError
@@ -21,18 +20,6 @@ _NO_BACKWARD = re.compile(r"no autograd formula was registered|derivative for \S
 
 def functions_of(case: Case) -> dict[str, UserFunction]:
     return {axis: load(code, axis == "op") for axis, code in case.code.items()}
-
-
-def _set_deterministic(mode: bool) -> None:
-    if torch.are_deterministic_algorithms_enabled() != mode:  # Setting it imports the compiler, which takes a second.
-        torch.use_deterministic_algorithms(mode)
-
-
-def restore_settings_later(undo: ExitStack) -> None:
-    """A benchmark may change these for one case, and the next case must not inherit them."""
-    undo.callback(torch.set_grad_enabled, torch.is_grad_enabled())
-    undo.callback(torch.set_default_dtype, torch.get_default_dtype())
-    undo.callback(_set_deterministic, torch.are_deterministic_algorithms_enabled())
 
 
 def build(case: Case) -> Operator:
@@ -71,6 +58,8 @@ def refusal_for(error: BaseException, case: Case | None, is_building: bool) -> R
     """A feature can be lacking only while a case is built and first called. Later, the same error is a fault."""
     if isinstance(error, CodeError):
         return Refusal("code", str(error))
+    if shortage := why_gpu_is_lacking(error):
+        return Refusal("skipped", shortage)
     if case and case.code:
         functions = list(functions_of(case).values())
         return _about_user_code(error, case, next((f for f in functions if f.raised(error)), functions[0]), is_building)

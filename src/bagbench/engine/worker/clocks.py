@@ -54,6 +54,8 @@ class CudaClock:
 
     _CALIBRATION_CYCLES = 2_000_000  # At about a millisecond, the spin dwarfs the events' own cost.
     _EMPTY_PAIRS = 9  # This balances a steady median against the time to calibrate.
+    # Choices: a wait counts as unexplained beyond this multiple of the device time, plus a synchronisation's latency.
+    _WAIT_FACTOR, _WAIT_LATENCY = 1.25, 30e-6
 
     def __init__(self, devices: Sequence[str], flush_l2: bool) -> None:
         self.devices = [torch.device(device) for device in dict.fromkeys(devices)]
@@ -107,17 +109,23 @@ class CudaClock:
         """
         return [[call] for call in calls] if self.flush_buffers else [calls]
 
-    def wall(self, calls: Sequence[Call], slowdown: float = 0.0) -> float:
-        total = 0.0
+    def _wall_and_wait(self, calls: Sequence[Call], slowdown: float) -> tuple[float, float]:
+        """Return the time until every stream has ended, and the part of it that followed the last launch."""
+        total = waited = 0.0
         for span in self._spans(calls):
             self._flush()
             self._synchronize()
             start = perf_counter()
             for call in span:
                 call()
+            launched = perf_counter()
             self._synchronize()
+            waited += perf_counter() - launched
             total += _now_after_slowdown(start, slowdown) - start
-        return total / len(calls)
+        return total / len(calls), waited / len(calls)
+
+    def wall(self, calls: Sequence[Call], slowdown: float = 0.0) -> float:
+        return self._wall_and_wait(calls, slowdown)[0]
 
     def _device(self, calls: Sequence[Call], wall: float, extra: float) -> tuple[float, bool]:
         """A spinning kernel holds the stream while the host queues the work, so launch gaps are left out."""
@@ -141,7 +149,10 @@ class CudaClock:
         half = len(calls) // 2
         # The two passes get different batches where there are enough, or the second would find its rows in L2.
         for_wall, for_device = (calls[:half], calls[half:]) if half else (calls, calls)
-        wall = self.wall(for_wall, slowdown)
+        wall, waited = self._wall_and_wait(for_wall, slowdown)
         extra = slowdown * max(self._device(for_wall, wall, 0.0)[0], 0.0) if slowdown else 0.0
         seconds, gaps = self._device(for_device, wall, extra)
-        return {"seconds": seconds, "wall": wall, "launch_gaps": gaps}
+        # Events see only the current stream. Had it done all the work, the wait could not exceed the device time.
+        latency = self._WAIT_LATENCY * len(self._spans(for_wall)) / len(for_wall)
+        other_streams = waited > self._WAIT_FACTOR * seconds + latency
+        return {"seconds": seconds, "wall": wall, "launch_gaps": gaps, "other_streams": other_streams}

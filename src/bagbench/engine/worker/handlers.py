@@ -17,6 +17,7 @@ from bagbench.engine import protocol
 from bagbench.engine.protocol import Amount, Facts, Request
 from bagbench.engine.worker import bandwidth, building, counting, describe, memory, profiling, user_code
 from bagbench.engine.worker.held import HeldCase
+from bagbench.engine.worker.process_state import ProcessState
 from bagbench.engine.worker.ranks import leader_of
 from bagbench.engine.worker.yardstick import Yardstick
 from bagbench.model.case import Case
@@ -46,6 +47,10 @@ class Handlers:
         self.yardstick, self._imported = Yardstick(), memory.Meter()
         self._cases: dict[int, HeldCase] = {}
         self._slot = 0
+        self._active: HeldCase | None = None  # The process has this case's settings, or else the baseline.
+        torch.set_num_threads(1)  # Returning to the baseline then starts no pool of threads.
+        self._baseline = ProcessState.current()
+        self._has_profiled_gpu = False
         self._gathers: float | None = None
         # The first backward pass imports much of torch, which would otherwise count against the first case.
         leaf = torch.ones(1, requires_grad=True)
@@ -57,9 +62,22 @@ class Handlers:
     def held(self) -> HeldCase:
         return self._cases[self._slot]
 
+    def _activate(self, held: HeldCase | None) -> None:
+        """Every case keeps its own settings, in whatever order cases are built, timed and released."""
+        if held is self._active:
+            return
+        if self._active:
+            self._active.suspend()
+        self._active = held
+        if held:
+            held.resume()
+        else:
+            self._baseline.restore()
+
     def answer(self, request: Request[Any], slot: int = 0) -> object:
         self._slot = slot
         try:
+            self._activate(self._cases.get(slot))
             return self._handle(request)
         except (Exception, SystemExit) as error:
             traceback.print_exc()
@@ -84,6 +102,7 @@ class Handlers:
     def _load_code(self, request: protocol.LoadCode) -> protocol.Loaded:
         with self._imported.counting() if request.counts_memory else contextlib.nullcontext():
             own = user_code.load(Code(**request.code), request.is_benchmark)
+        self._baseline = ProcessState.current()  # What a file sets when it is imported holds for all its cases.
         if request.is_benchmark:
             return protocol.Loaded(own.function.defaults, [])
         return protocol.Loaded({}, own.parameters)
@@ -91,7 +110,8 @@ class Handlers:
     @_handle.register
     def _prepare(self, request: protocol.Prepare) -> protocol.Prepared:
         code = {axis: Code(**own) for axis, own in request.code.items()}
-        self._cases[self._slot] = HeldCase(Case(request.parameters, request.data, code))
+        self._cases[self._slot] = HeldCase(Case(request.parameters, request.data, code), self._baseline)
+        self._activate(self.held)
         _pin(request.cores)
         torch.set_num_threads(self.held.case["threads"])
         prepared = self.held.prepare(request.check, self._imported.held)
@@ -140,9 +160,10 @@ class Handlers:
     @_handle.register
     def _profile(self, request: protocol.Profile) -> Facts:
         held = self.held
+        self._has_profiled_gpu |= bool(held.gpus)
         if held.ranks > 1:
             return Facts({"by_rank": leader_of(held.ranks).everywhere("profile", request)})
-        return Facts(profiling.profile(request, held.next_calls, held.clock.wall, held.gpus))
+        return Facts(held.profiler.profile(request))
 
     @_handle.register
     def _count_instructions(self, request: protocol.CountInstructions) -> Amount:
@@ -161,6 +182,7 @@ class Handlers:
     @_handle.register
     def _release(self, request: protocol.Release) -> protocol.Released:
         held = self._cases.pop(self._slot, None)
+        self._activate(None)
 
         def collect() -> None:
             # The compiler's caches hold the tensors, and after a few shapes it would stop compiling.
@@ -175,4 +197,5 @@ class Handlers:
             gc.freeze()
         if torch.cuda.is_initialized():
             torch.cuda.empty_cache()
-        return protocol.Released(left_memory)
+        # Kept memory would falsify the next case's peak, and the GPU's profiler stays attached and slows launches.
+        return protocol.Released(left_memory or self._has_profiled_gpu or not self._baseline.is_restorable())

@@ -5,12 +5,16 @@ import math
 import statistics
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
-from functools import partial
+from contextlib import nullcontext
+from functools import cached_property, partial
+
+import torch
 
 from bagbench.engine import protocol
 from bagbench.engine.worker import building, memory
 from bagbench.engine.worker.clocks import Clock, CpuClock, CudaClock
+from bagbench.engine.worker.process_state import ProcessState
+from bagbench.engine.worker.profiling import CaseProfiler
 from bagbench.engine.worker.ranks import leader_of
 from bagbench.model.case import Case
 from bagbench.model.operator import Call, Operator
@@ -25,13 +29,22 @@ class HeldCase:
     clock: Clock
     failure: BaseException  # Its frames hold the case's tensors, which a meter must see being freed.
 
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, state: ProcessState) -> None:
         self.case, self.gpus = case, case.devices if case.on_cuda else []
         self.may_compile = bool(case.code) or case.benchmark.compiles(case)
         self.ranks = case.benchmark.ranks(case)
-        self._undo = ExitStack()
+        self._state = state
         self._meter: memory.Meter | None = None
         self._held_before = 0.0
+
+    def resume(self) -> None:
+        """Give the process the settings that this case had when its last request ended."""
+        self._state.restore()
+        if self.gpus and self.ranks == 1:  # Triton launches on the current device, wherever its tensors are.
+            torch.cuda.set_device(self.gpus[0])
+
+    def suspend(self) -> None:
+        self._state = ProcessState.current()
 
     def _build_and_measure(self, imported_bytes: float) -> dict[str, float]:
         """What a user's file allocated when it was imported counts for each of its cases."""
@@ -48,7 +61,6 @@ class HeldCase:
     def prepare(self, check: bool, imported_bytes: float) -> protocol.Prepared:
         case = self.case
         digests = {own.code.name: own.digest for own in building.functions_of(case).values()}
-        building.restore_settings_later(self._undo)
         if not check:
             self.operator = building.build(case)
         start = time.perf_counter()
@@ -69,6 +81,10 @@ class HeldCase:
     def next_calls(self, count: int) -> list[Call]:
         calls = self.operator.calls
         return [calls[number % len(calls)] for number in itertools.islice(self._rotation, count)]
+
+    @cached_property
+    def profiler(self) -> CaseProfiler:
+        return CaseProfiler(self.next_calls, self.clock.wall, self.gpus)
 
     def share_inputs(self, other: "HeldCase") -> bool:
         """Cases with one copy of the inputs also go through the batches together, or one would warm the other's."""
@@ -106,9 +122,8 @@ class HeldCase:
 
     def release(self, collect: Callable[[], object]) -> bool:
         """Free the case, and tell whether a user's code kept some of what it allocated."""
-        self._undo.close()
         with self._meter.counting() if self._meter else nullcontext():
-            for name in ("operator", "clock", "_rotation", "failure"):
+            for name in ("operator", "clock", "profiler", "_rotation", "failure"):
                 vars(self).pop(name, None)
             collect()
         return self._meter is not None and self._meter.held != self._held_before

@@ -43,6 +43,14 @@ def largest_block(call: Call) -> float:
     return max(sizes, default=0)
 
 
+def _bytes_on(gpu: str, moment: str) -> int:
+    """Return the bytes that tensors asked for. The blocks that hold them are larger by the luck of earlier cases."""
+    counter = "requested_bytes"
+    if torch.cuda.get_allocator_backend() != "native":  # cudaMallocAsync counts no requests, and has no blocks.
+        counter = "allocated_bytes"
+    return int(torch.cuda.memory_stats(gpu).get(f"{counter}.all.{moment}", 0))
+
+
 class Meter:
     """A meter counts the bytes held on these GPUs, or on the CPU if there are none."""
 
@@ -50,7 +58,7 @@ class Meter:
         self.gpus, self.held, self.peak = gpus, held, held
 
     def on_gpus(self) -> int:
-        return sum(map(torch.cuda.memory_allocated, self.gpus))
+        return sum(_bytes_on(gpu, "current") for gpu in self.gpus)
 
     @contextmanager
     def counting(self) -> Iterator[None]:
@@ -62,7 +70,7 @@ class Meter:
                 torch.cuda.reset_peak_memory_stats(gpu)
             yield
             self.held = self.on_gpus() - of_others
-            self.peak = sum(map(torch.cuda.max_memory_allocated, self.gpus)) - of_others
+            self.peak = sum(_bytes_on(gpu, "peak") for gpu in self.gpus) - of_others
         else:
             with _cpu_allocations() as sizes:
                 yield

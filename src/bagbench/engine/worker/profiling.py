@@ -2,8 +2,10 @@
 
 import json
 import re
+import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from bagbench.engine.worker.functions import by_function
 from bagbench.model.operator import Call
 
 _REGION = "bagbench"
+_UNPROFILED_READINGS = 9  # A choice: as many as a case on the CPU gets, with one in each turn.
 # The engine and its nodes are not operators, and their own time counts as outside.
 _AUTOGRAD = re.compile(r"autograd::engine::.*|torch::autograd::.*|\w+Backward\d+")
 
@@ -72,17 +75,29 @@ def self_times(warm_up: Sequence[Call], calls: Sequence[Call], gpus: Sequence[st
     return {"profiled": region.elapsed_us() / 1e6 / len(calls), **found}
 
 
-def profile(
-    request: Profile,
-    next_calls: Callable[[int], Sequence[Call]],
-    wall: Callable[[Sequence[Call]], float],
-    gpus: Sequence[str],
-) -> dict[str, Any]:
-    """The calls run without the profilers and then with them, so that their cost is known."""
-    wall(next_calls(request.calls))
-    plain = wall(next_calls(request.function_calls))
-    functions = by_function(partial(next_calls, request.function_calls), partial(synchronize, gpus))
-    return {"plain": plain, **functions, **self_times(next_calls(request.calls), next_calls(request.calls), gpus)}
+@dataclass
+class CaseProfiler:
+    next_calls: Callable[[int], Sequence[Call]]
+    wall: Callable[[Sequence[Call]], float]
+    gpus: Sequence[str]
+    _before_gpu_profiler: float | None = None
+
+    def _unprofiled_seconds(self, request: Profile) -> float:
+        """On a GPU this is measured only once, since CUPTI stays attached and slows launches (pytorch#144455)."""
+        self.wall(self.next_calls(request.calls))
+        if not self.gpus:
+            return self.wall(self.next_calls(request.function_calls))
+        if self._before_gpu_profiler is None:
+            readings = [self.wall(self.next_calls(request.function_calls)) for _ in range(_UNPROFILED_READINGS)]
+            self._before_gpu_profiler = statistics.median(readings)
+        return self._before_gpu_profiler
+
+    def profile(self, request: Profile) -> dict[str, Any]:
+        """The calls run without the profilers and then with them, so that their cost is known."""
+        plain = self._unprofiled_seconds(request)
+        functions = by_function(partial(self.next_calls, request.function_calls), partial(synchronize, self.gpus))
+        operators = self_times(self.next_calls(request.calls), self.next_calls(request.calls), self.gpus)
+        return {"plain": plain, **functions, **operators}
 
 
 def write_trace(calls: Sequence[Call], gpus: Sequence[str], path: str) -> float:

@@ -16,23 +16,22 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from datetime import timedelta
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
 import torch.distributed as dist
-from torch.distributed import FileStore, PrefixStore, TCPStore  # type: ignore[attr-defined]
 
 from bagbench.engine.protocol import Profile
-from bagbench.engine.worker import memory, profiling
+from bagbench.engine.worker import memory, rendezvous
 from bagbench.engine.worker.clocks import CpuClock
+from bagbench.engine.worker.profiling import CaseProfiler
+from bagbench.engine.worker.rendezvous import FOREVER
 from bagbench.engine.worker.unsupported import is_unsupported
 from bagbench.model.operator import Call, WrongResult
 from bagbench.model.ranks import joins_torchrun
 
-_FOREVER = timedelta(days=7)  # The parent knows when a case has hung, and then ends the worker.
 _LONGEST_COMMAND = 1800  # A rank on another host has no parent that would notice its hanging.
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _LACKS_A_FEATURE = 4  # A rank exits with this status if its build does not support the case.
@@ -57,12 +56,6 @@ def start_rank(*words: object, **options: Any) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(list(map(str, command)), stdin=subprocess.DEVNULL, **options)
 
 
-def torchrun_store() -> Any:
-    place = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-    store = TCPStore(*place, is_master=False, timeout=_FOREVER)
-    return PrefixStore(f"bagbench/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
-
-
 def _threads() -> set[int]:
     return {int(own.name) for own in Path("/proc/self/task").glob("*")}
 
@@ -70,17 +63,12 @@ def _threads() -> set[int]:
 class Member:
     """Every rank runs these methods at the same time."""
 
-    def __init__(self, rank: int, size: int, meeting: str) -> None:
-        """`meeting` is the path of a file, or under torchrun the number of the worker."""
-        if joins_torchrun():
-            store: Any = PrefixStore(meeting, torchrun_store())
-        else:
+    def __init__(self, rank: int, size: int, store: Any) -> None:
+        if not joins_torchrun():
             os.environ.update(GLOO_SOCKET_IFNAME=_LOOPBACK, NCCL_SOCKET_IFNAME=_LOOPBACK)
-            store = FileStore(meeting, size)
-        store.set_timeout(_FOREVER)
         store.set(f"started/{rank}", "")
         earlier = _threads()
-        dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=_FOREVER)
+        dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=FOREVER)
         # gloo's socket thread spins while another holds its lock. If it could preempt that one, a time slice is lost.
         if sys.platform == "linux":
             for thread in _threads() - earlier:
@@ -104,6 +92,7 @@ class Member:
         torch.set_num_threads(threads)
         self._build = partial(pkgutil.resolve_name(name), argument)
         self.shard, self._rotation = self._build(), itertools.count()
+        self._profiler = CaseProfiler(self._next_calls, CpuClock().wall, self.shard.gpus)
 
     def measure_memory(self) -> dict[str, float]:
         """Build the shard again under a meter, which then sees none of the messages between the ranks."""
@@ -117,7 +106,7 @@ class Member:
         return [calls[number % len(calls)] for number in itertools.islice(self._rotation, count)]
 
     def profile(self, request: Profile) -> dict[str, Any]:
-        found = profiling.profile(request, self._next_calls, CpuClock().wall, self.shard.gpus)
+        found = self._profiler.profile(request)
         plain = {name: dict(own) if isinstance(own, dict) else own for name, own in found.items()}  # It is pickled.
         return plain | {"own": self.shard.own_seconds()}
 
@@ -135,38 +124,39 @@ class Member:
         return results
 
 
-def follow(rank: int, size: int, meeting: str) -> None:
+def _die_after(seconds: int) -> None:
+    """Zero cancels the alarm. Windows has none, and a watchdog thread for each call would slow the calls."""
+    if sys.platform != "win32":
+        signal.alarm(seconds)
+
+
+def follow(rank: int, size: int, meeting: int) -> None:
     """Obey rank 0 until it is gone. Any error ends this rank, which makes the others' collectives fail."""
-    member = Member(rank, size, meeting)
+    member = Member(rank, size, rendezvous.join(meeting))
     while True:
         try:
             code = member.agree()
         except RuntimeError:
             os._exit(0)
-        signal.alarm(_LONGEST_COMMAND)
+        _die_after(_LONGEST_COMMAND)
         try:
             member.method() if code == _METHOD else member.shard.run(code)
         except Exception as error:
             traceback.print_exc()
             os._exit(_LACKS_A_FEATURE if is_unsupported(error) else 1)
-        signal.alarm(0)
+        _die_after(0)
 
 
 class Leader:
     def __init__(self, size: int) -> None:
         self._others: list[tuple[subprocess.Popen[bytes], Any]] = []
-        if joins_torchrun():
-            store = torchrun_store()
-            meeting = str(store.add("workers", 1))
-            store.set(f"start/{meeting}", "")
-        else:
-            descriptor, meeting = tempfile.mkstemp(prefix="bagbench-ranks-")
-            os.close(descriptor)
+        meeting, store = rendezvous.convene()
+        if not joins_torchrun():
             for rank in range(1, size):
                 log = tempfile.TemporaryFile()  # noqa: SIM115 - It lasts as long as the worker.
                 self._others.append((start_rank("rank", rank, size, meeting, stdout=log, stderr=log), log))
-            self._await_ranks(meeting, size)
-        self._member, self._meeting = Member(0, size, meeting), meeting
+            self._await_ranks(store, size)
+        self._member = Member(0, size, store)
 
     def _raise_for_the_dead(self) -> None:
         for rank, (process, log) in enumerate(self._others, 1):
@@ -178,17 +168,11 @@ class Leader:
                 cause = signal.strsignal(-status) if status < 0 else words
                 raise ChildProcessError(f"rank {rank} crashed ({cause})") from None
 
-    def _await_ranks(self, meeting: str, size: int) -> None:
+    def _await_ranks(self, store: Any, size: int) -> None:
         """torch would wait for ever for a rank that died before it could join."""
-        store, keys = FileStore(meeting), [f"started/{rank}" for rank in range(1, size)]
-        try:
-            while not store.check(keys):
-                self._raise_for_the_dead()
-                time.sleep(0.02)
-        except ChildProcessError:
-            del store  # It writes to the file as it goes.
-            Path(meeting).unlink(missing_ok=True)
-            raise
+        while not store.check([f"started/{rank}" for rank in range(1, size)]):
+            self._raise_for_the_dead()
+            time.sleep(0.02)
 
     @contextlib.contextmanager
     def _naming_the_dead(self) -> Iterator[None]:
@@ -211,11 +195,7 @@ class Leader:
     def build(self, shard: Callable[[Any], Shard], argument: Any) -> None:
         """Build a shard on every rank, each on its own share of this worker's cores."""
         cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
-        try:
-            self.everywhere("build", f"{shard.__module__}:{shard.__name__}", argument, cores, torch.get_num_threads())
-        finally:
-            if not joins_torchrun():  # The ranks have met, and a killed worker could not remove the file.
-                Path(self._meeting).unlink(missing_ok=True)
+        self.everywhere("build", f"{shard.__module__}:{shard.__name__}", argument, cores, torch.get_num_threads())
 
     def exact_metrics(self) -> dict[str, float]:
         """Each is that of the rank with the most."""
@@ -231,12 +211,14 @@ class Leader:
 @cache
 def leader_of(size: int) -> Leader:
     """A worker has one group, since its lane holds only cases with the same number of ranks."""
+    if not (dist.is_available() and dist.is_gloo_available()):
+        raise NotImplementedError("this torch was built without distributed support, which several ranks need")
     return Leader(size)
 
 
 def act_as_agent() -> None:
     """On each rank of torchrun but the first, start a fresh process for each of rank 0's workers."""
-    store, rank, number = torchrun_store(), int(os.environ["RANK"]), 1
+    store, rank, number = rendezvous.torchrun_store(), int(os.environ["RANK"]), 1
     started = []
     while not store.check(["done"]):
         if store.check([f"start/{number}"]):
@@ -246,12 +228,15 @@ def act_as_agent() -> None:
         time.sleep(0.2)
     for process in started:
         process.kill()
+    store.set(f"left/{rank}", "")
 
 
 def main(role: str, *words: str) -> None:
     if role == "rank":
-        follow(int(words[0]), int(words[1]), words[2])
+        follow(int(words[0]), int(words[1]), int(words[2]))
     elif role == "agent":
         act_as_agent()
+    elif role == "store":
+        rendezvous.host_torchrun_store()
     else:
-        torchrun_store().set("done", "")
+        rendezvous.torchrun_store().set("done", "")

@@ -1,6 +1,5 @@
 """This is the worker's end of the pipe. It reads one JSON request a line, and writes one marked JSON reply a line."""
 
-import ctypes
 import faulthandler
 import gc
 import json
@@ -9,26 +8,12 @@ import signal
 import sys
 
 from bagbench.engine.protocol import REPLY_MARK, TIED_MARK, Request
-
-_PR_SET_PDEATHSIG = 1
-
-
-def _die_with(parent: int) -> None:
-    """On Linux, die with the parent.
-
-    Elsewhere a worker ends at the end of its input, which a hung kernel never reads.
-    """
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        try:
-            os.kill(parent, 0)
-        except ProcessLookupError:
-            os._exit(1)
+from bagbench.lifetime import tie_to_parent
 
 
 def serve(parent: int, role: list[str]) -> None:
     """With a `role`, this process is no worker, but serves the ranks of one."""
-    _die_with(parent)
+    tie_to_parent(parent)  # Where this does nothing, a worker ends at the end of its input.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's business.
     if sys.platform == "linux":  # So is a hang-up, which the system sends when a job with a stopped worker is orphaned.
         signal.signal(signal.SIGHUP, signal.SIG_IGN)

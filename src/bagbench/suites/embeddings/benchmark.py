@@ -128,9 +128,6 @@ class TableBenchmark(Benchmark):
     def compiles(self, case: Case) -> bool:
         return bool(case["impl"] == "compile")
 
-    def changes_settings(self, case: Case) -> bool:
-        return bool(case["deterministic"])
-
     def cost(self, case: Case) -> int:
         return sizes.cost(case)
 

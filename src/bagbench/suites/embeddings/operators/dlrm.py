@@ -41,9 +41,6 @@ class _Dlrm(TableBenchmark):
     def devices(self, case: Case) -> list[str]:
         return super().devices(case)[: ranks_on_this_host(case["ranks"]) * case["devices"]]
 
-    def changes_settings(self, case: Case) -> bool:
-        return case["ranks"] > 1 or super().changes_settings(case)
-
     def footprint(self, case: Case) -> Footprint:
         """This host holds its own ranks' share, and each further rank imports torch."""
         whole, here = super().footprint(case), ranks_on_this_host(case["ranks"])

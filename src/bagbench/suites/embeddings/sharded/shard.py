@@ -28,6 +28,8 @@ def _group_for(device: str) -> Any:
     """gloo carries the commands, and on the CPU the data too."""
     if device == "cpu":
         return None
+    if not dist.is_nccl_available():
+        raise NotImplementedError("this torch was built without NCCL, which several ranks on GPUs need")
     torch.cuda.set_device(device)
     return dist.new_group(backend="nccl")
 
