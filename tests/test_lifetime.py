@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from helpers import wait_for
+from helpers import has_ended, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux can tie a process to its parent.")
 
@@ -29,13 +29,6 @@ if fork == 0:
 print(os.getpid(), plain, int(orphan), fork, flush=True)
 sys.stdin.readline()
 """
-
-
-def has_ended(process):
-    try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from bagbench.suites.embeddings.capture.journal import read_journal
 from bagbench.units import plural
 
 _GRACE_SECONDS = 2  # Ctrl-C at a terminal reaches the script too, and it gets this long to end by itself.
+_WINDOWS_CTRL_C = 0xC000013A  # Windows gives this status to a process that Ctrl-C ended.
 _NOTHING_SEEN = (
     "Capture sees eager calls of torch's embedding and embedding_bag in the script's own process. It does not see "
     "those of a child process, of TorchScript, or of quantized and FBGEMM modules."
@@ -53,8 +54,9 @@ def _conclude(journal: Path, path: Path, trace: bool) -> bool:
 def capture(path: str | os.PathLike[str], *, steps: int | None = None, trace: bool = False) -> Iterator[None]:
     """Watch the embedding calls inside the block, and write their sweep to `path`, even if the block raises.
 
-    With `steps`, the block ends after that many steps of the optimizer. With `trace`, the sweep replays ids that were
-    seen, which go into a folder beside it.
+    With `steps`, the block ends after that many steps of the optimizer. Among several ranks only the recording ends,
+    and the sweep is written at once. With `trace`, the sweep replays ids that were seen, which go into a folder beside
+    it.
     """
     from bagbench.suites.embeddings.capture.watcher import EnoughSteps, watching
 
@@ -62,16 +64,25 @@ def capture(path: str | os.PathLike[str], *, steps: int | None = None, trace: bo
         raise InputError(f"steps is {steps!r}. Give a whole number from 1, or leave it out.")
     ensure_writable(target := expand_home(os.fspath(path)).absolute())
     with _journal() as journal:
+        is_concluded = False
+
+        def conclude() -> None:
+            nonlocal is_concluded
+            if not is_concluded:
+                _conclude(journal, target, trace)
+                is_concluded = True
+
         try:
-            with suppress(EnoughSteps), watching(journal, steps):
+            with suppress(EnoughSteps), watching(journal, steps, on_recording_end=conclude):
                 yield
         finally:
-            _conclude(journal, target, trace)
+            conclude()
 
 
 def _wait_for(script: "subprocess.Popen[bytes]") -> int:
     """Pass a signal on to the script, and outlive it."""
-    previous, is_interrupted = signal.signal(signal.SIGTERM, lambda *_: script.terminate()), False
+    previous = signal.signal(signal.SIGTERM, lambda *_: script.terminate())
+    is_interrupted = False
     try:
         while True:
             try:
@@ -80,16 +91,31 @@ def _wait_for(script: "subprocess.Popen[bytes]") -> int:
                 is_interrupted = True
             except subprocess.TimeoutExpired:
                 is_interrupted = False
-                script.send_signal(signal.SIGINT)
+                if sys.platform != "win32":  # Windows cannot send SIGINT, but its Ctrl-C always reaches the script too.
+                    script.send_signal(signal.SIGINT)
     finally:
         signal.signal(signal.SIGTERM, previous)
 
 
-def capture_script(script: Path, arguments: Sequence[str], path: Path, steps: int | None, trace: bool) -> int:
-    """Return the script's own exit status, as a shell would report it."""
+def _shell_status(return_code: int) -> int:
+    if return_code == _WINDOWS_CTRL_C:
+        return 128 + signal.SIGINT
+    if return_code < 0:
+        return 128 - return_code
+    return return_code
+
+
+def capture_script(
+    script: Path, arguments: Sequence[str], path: Path, steps: int | None, trace: bool, is_module: bool = False
+) -> int:
+    """Return the script's own exit status, as a shell would report it. With `is_module`, `script` names a module."""
     ensure_writable(path)
+    launcher = Path(__file__).with_name("launcher.py")
+    kind = "module" if is_module else "script"
     with _journal() as journal:
-        words = [Path(__file__).with_name("launcher.py"), journal, steps or 0, script, *arguments]
-        status = _wait_for(subprocess.Popen([sys.executable, *map(str, words)]))
+        words = [launcher, os.getpid(), journal, steps or 0, kind, script, *arguments]
+        return_code = _wait_for(subprocess.Popen([sys.executable, *map(str, words)]))
         is_written = _conclude(journal, path, trace)
-    return 128 - status if status < 0 else status or (0 if is_written else WRONG_INPUT)
+    if return_code == 0 and not is_written:
+        return WRONG_INPUT
+    return _shell_status(return_code)

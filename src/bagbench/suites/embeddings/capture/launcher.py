@@ -1,14 +1,18 @@
-"""This script runs a user's script as `python` would, and watches it from the moment that it has imported torch.
+"""This script runs a user's script or module as `python` would, and watches it once it has imported torch.
 
-Until then it loads only the standard library, because a script may set variables that torch and numpy read on import.
+Until then it loads neither torch nor numpy, because a script may set variables that they read on import.
 """
 
 import importlib.machinery
+import importlib.util
 import runpy
 import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+
+from bagbench.errors import WRONG_INPUT
+from bagbench.lifetime import tie_to_parent
 
 
 class _AfterTorch:
@@ -33,11 +37,38 @@ class _AfterTorch:
         return spec
 
 
+def _missing_module(name: str) -> str | None:
+    """Return the module that `python -m` would not find. A failed import in the user's own code is left to raise."""
+    parent = name.rpartition(".")[0]
+    try:
+        spec = importlib.util.find_spec(name)
+    except ModuleNotFoundError as error:
+        if error.name == name or f"{parent}.".startswith(f"{error.name}."):
+            return name
+        raise
+    if spec is None:
+        return name
+    if spec.submodule_search_locations is not None:
+        return _missing_module(f"{name}.__main__")
+    return None
+
+
+def _run_module(name: str) -> None:
+    if missing := _missing_module(name):
+        print(
+            f"Error: There is no module {missing}. Check the name, or start in its package's parent.", file=sys.stderr
+        )
+        sys.exit(WRONG_INPUT)
+    runpy.run_module(name, run_name="__main__", alter_sys=True)
+
+
 def main() -> None:
-    _, journal, steps, script, *_ = sys.argv
-    sys.argv = sys.argv[3:]
+    _, command_pid, journal, steps, kind, program, *arguments = sys.argv
+    tie_to_parent(int(command_pid))
+    is_module = kind == "module"
+    sys.argv = ["-m" if is_module else program, *arguments]
     if not getattr(sys.flags, "safe_path", False):
-        sys.path[0] = str(Path(script).resolve().parent)
+        sys.path[0] = str(Path.cwd() if is_module else Path(program).resolve().parent)
     with ExitStack() as stack:
         if "torch" in sys.modules:  # A sitecustomize may have imported it.
             from bagbench.suites.embeddings.capture.watcher import watching
@@ -45,7 +76,10 @@ def main() -> None:
             stack.enter_context(watching(Path(journal), int(steps) or None))
         sys.meta_path.insert(0, _AfterTorch(Path(journal), int(steps) or None, stack))
         try:
-            runpy.run_path(script, run_name="__main__")
+            if is_module:
+                _run_module(program)
+            else:
+                runpy.run_path(program, run_name="__main__")
         except BaseException as error:
             if type(error).__name__ != "EnoughSteps":
                 raise

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 import torch
 
@@ -21,6 +22,29 @@ def _line(frame: FrameType) -> str:
     """Leave the folder out, since the sweep may be published."""
     own = next((own for own in _frames(frame) if not own.f_code.co_filename.startswith(_TORCH)), frame)
     return f"{Path(own.f_code.co_filename).name}:{own.f_lineno}"
+
+
+def _copied_leaf(table: torch.Tensor) -> torch.Tensor | None:
+    """Follow the gradient back through operations with one input, such as a cast, to a leaf of the table's size."""
+    node: Any = table.grad_fn
+    while node is not None and not hasattr(node, "variable"):
+        inputs = [source for source, _ in node.next_functions if source is not None]
+        node = inputs[0] if len(inputs) == 1 else None
+    if node is None or node.variable.numel() != table.numel():
+        return None
+    leaf: torch.Tensor = node.variable
+    return leaf
+
+
+def _owner(table: torch.Tensor) -> torch.Tensor:
+    """Return the tensor that a model or an optimizer would hold: the table, or what it is a view or a copy of."""
+    if isinstance(table, torch.nn.Parameter):
+        return table
+    base = table._base
+    if base is not None and (isinstance(base, torch.nn.Parameter) or base.requires_grad):
+        table = base
+    leaf = _copied_leaf(table)
+    return table if leaf is None else leaf
 
 
 class TableNames:
@@ -44,10 +68,10 @@ class TableNames:
             is_bare = type(model) in (torch.nn.Embedding, torch.nn.EmbeddingBag)
             if isinstance(model, torch.nn.Module) and not is_bare and not self.known(table):
                 for path, parameter in model.named_parameters():
-                    if parameter.dim() == 2:
-                        self._remember(parameter, f"{type(model).__name__}.{path.removesuffix('.weight')}")
+                    self._remember(parameter, f"{type(model).__name__}.{path.removesuffix('.weight')}")
 
     def of(self, table: torch.Tensor, frame: FrameType) -> str:
+        table = _owner(table)
         if name := self.known(table):
             return name
         if isinstance(table, torch.nn.Parameter):

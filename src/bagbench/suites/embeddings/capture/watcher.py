@@ -11,7 +11,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 from typing import Any, BinaryIO
@@ -34,8 +34,16 @@ class EnoughSteps(BaseException):
     """It is no Exception, so that the script's own handlers let it pass."""
 
 
+def _has_other_ranks() -> bool:
+    distributed = torch.distributed
+    return distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1
+
+
 class Watcher:
-    def __init__(self, journal: BinaryIO, steps: int | None) -> None:
+    def __init__(self, journal: BinaryIO, steps: int | None, on_recording_end: Callable[[], None]) -> None:
+        self._on_recording_end = on_recording_end
+        self._is_among_ranks = False  # The value is kept, since a program may go on after it has ended its group.
+        self._is_finished = False
         self._journal, self._steps, self._names = journal, steps, TableNames()
         self._process, self._thread = os.getpid(), threading.get_ident()
         self._tallies: dict[Kind, Tally] = {}
@@ -83,6 +91,7 @@ class Watcher:
         kind = Kind(table, tuple(calls.all_axes(lookup, caller).items()), size)
         if kind not in self._tallies and len(self._tallies) >= _MOST_KINDS:
             return self._cannot_express(f"Only the first {_MOST_KINDS:,} kinds of call were kept.")
+        self._is_among_ranks = self._is_among_ranks or _has_other_ranks()
         self._count_step_without_optimizer(table)
         if not self._has_enough:
             count, all_lookups, all_bags = self._tallies.get(kind, (0, 0, 0))
@@ -103,15 +112,27 @@ class Watcher:
                 except Exception as error:  # No fault of the watcher's may reach the script.
                     self._cannot_express(f"Some calls could not be read: {str(error).partition(chr(10))[0][:150]}")
             if self._has_enough and (os.getpid(), threading.get_ident()) == (self._process, self._thread):
-                raise EnoughSteps
+                self._stop()
             return result
 
         return watched
 
+    def _stop(self) -> None:
+        """End the program, or among ranks only the recording, since the others would wait for this rank."""
+        if not self._is_among_ranks:
+            raise EnoughSteps
+        if self._is_finished:
+            return
+        self.finish()
+        print("Capture has seen its steps. The program goes on, since other ranks depend on it.", file=sys.stderr)
+        with suppress(Exception):  # A fault must not break the loop. The block's end tries again, and raises it.
+            self._on_recording_end()
+
     def see_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
         """The script stops at its next lookup, so that a second optimizer still takes the last step."""
-        if torch.compiler.is_dynamo_compiling():
+        if torch.compiler.is_dynamo_compiling() or self._is_finished:
             return
+        self._is_among_ranks = self._is_among_ranks or _has_other_ranks()
         steps, kinds = self._optimizers.get(optimizer, (0, 0))
         self._optimizers[optimizer], self._has_optimizer = (steps + 1, len(self._tallies)), True
         self._has_enough |= steps + 1 == self._steps
@@ -121,14 +142,16 @@ class Watcher:
                     self._write(None, calls.update_of(name, optimizer, group))
 
     def finish(self) -> None:
+        self._is_finished = True
         for kind, tally in list(self._tallies.items()):
             self._write(kind, tally)
 
 
 @contextmanager
-def watching(journal: Path, steps: int | None) -> Iterator[None]:
+def watching(journal: Path, steps: int | None, on_recording_end: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """`on_recording_end` is called if the steps are over and the program goes on."""
     with journal.open("wb", buffering=0) as file, ExitStack() as undo:
-        watcher = Watcher(file, steps)
+        watcher = Watcher(file, steps, on_recording_end)
         undo.callback(watcher.finish)
         for name, read in (("embedding", calls.of_embedding), ("embedding_bag", calls.of_embedding_bag)):
             _STAND_INS.append(stand_in := watcher.stand_in(getattr(torch, name), read))
