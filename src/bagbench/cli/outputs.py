@@ -4,8 +4,7 @@ import functools
 import itertools
 import os
 import shlex
-import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bagbench.cli.options import PATH, Command, with_options
-from bagbench.errors import InputError, explain_failure
-from bagbench.files import ensure_writable, is_stream, refuse_overwriting, write_text
-from bagbench.judge.status import ExitStatus, highest
+from bagbench.errors import InputError
+from bagbench.files import ensure_writable, is_stream, refuse_overwriting
+from bagbench.render.publishing import Writers, write_each
+from bagbench.render.publishing import conclude as conclude
 
 if TYPE_CHECKING:
     from bagbench.judge.thresholds import Thresholds
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from bagbench.model.run import Run
     from bagbench.render.outline import Part
     from bagbench.render.overview import Overview
-
-Writers = Mapping[str, Callable[[], str]]
 
 ARGUMENTS = "bagbench.arguments"  # click's context keeps the words as typed under this key.
 _HELP = {
@@ -63,20 +61,7 @@ class Outputs:
             refuse_overwriting(path, [path] if os.path.realpath(path) in in_folders and _is_run(path) else sources)
 
     def write_each(self, writers: Writers) -> list[Exception]:
-        """Write each file and return the errors, since one file must cost neither the others nor the verdict."""
-        errors = []
-        for kind, path in self.paths.items():
-            try:
-                ensure_writable(path)
-                write_text(path, writers[kind]())
-            except Exception as error:
-                errors.append(error)
-        return errors
-
-    def write(self, writers: Writers, inputs: Iterable[Path | None] = ()) -> None:
-        self.protect(inputs)
-        for error in self.write_each(writers):
-            raise error
+        return write_each(self.paths, writers)
 
 
 def output_options(*kinds: str) -> Callable[[Command], Command]:
@@ -98,23 +83,6 @@ def output_options(*kinds: str) -> Callable[[Command], Command]:
         )
 
     return decorate
-
-
-def conclude(report: "Iterable[Part]", warnings: Iterable[str], errors: Sequence[Exception], status: int) -> None:
-    """Print the report, the warnings and the errors, and exit unless all is well. No error hides a regression."""
-    from bagbench.render.outline import to_terminal
-
-    try:
-        click.echo(to_terminal(report))
-    except OSError as error:
-        errors = [error, *errors]
-    for warning in warnings:
-        click.echo(to_terminal([f"Warning: {warning}"]), err=True)
-    failures = list(map(explain_failure, errors))
-    for message, _ in failures:
-        click.echo(f"Error: {message}", err=True)
-    if worst := highest(map(ExitStatus, [status, *(own for _, own in failures)])):
-        sys.exit(int(worst))
 
 
 def pasteable(parts: "Iterable[Part]", is_whole: bool = False) -> str:
@@ -156,9 +124,9 @@ def publish_overview(
     conclude(outline(overview, with_warnings=False), overview.all_warnings, errors, status)
 
 
-def publish_by_axis(run: "Run", axis: str, thresholds: "Thresholds", outputs: Outputs) -> None:
+def publish_by_axis(run: "Run", axis: str, thresholds: "Thresholds", outputs: Outputs, status: int = 0) -> None:
+    """Write and print the table. An error ends the command, and does not hide `status`, the command's so far."""
     from bagbench.render.describing import describe_side
-    from bagbench.render.outline import to_terminal
     from bagbench.render.page.document import to_plain_html
     from bagbench.render.ratio_tables import outline
 
@@ -166,5 +134,5 @@ def publish_by_axis(run: "Run", axis: str, thresholds: "Thresholds", outputs: Ou
         outline(run, axis, thresholds, ", ".join(filter(None, [describe_side(run), run.environment.hardware])))
     )
     outputs.protect(run.files)
-    click.echo(to_terminal(parts))
-    outputs.write({"markdown": lambda: pasteable(parts), "html": lambda: to_plain_html(parts)})
+    errors = outputs.write_each({"markdown": lambda: pasteable(parts), "html": lambda: to_plain_html(parts)})
+    conclude(parts, [], errors, status if errors else 0)

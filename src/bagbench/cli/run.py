@@ -94,7 +94,7 @@ def measure_and_show(
     status = 1 if run.having("failed") else 0
     try:
         if view.axis and run.having("measured"):
-            publish_by_axis(run, view.axis, view.thresholds, outputs)
+            publish_by_axis(run, view.axis, view.thresholds, outputs, status)
     finally:
         click.echo(render_closing(run) if view.axis else render_run(run, view.everything, view.thresholds))
     require_something_measured(run, sweep)
