@@ -119,7 +119,7 @@ def test_a_bad_trace_is_named_and_leaves_nothing(cli, make, cause):
 
 def test_a_task_larger_than_the_pool_leaves_earlier_output_alone(cli):
     prepare(cli, TRACE)
-    result = cli("trace", "prepare", "--data", TRACE, "--out-dir", "out/deep")
+    result = cli("trace", "prepare", "--data", TRACE, "--out-dir", "out/deep", "--T-range", "80,81")
     assert (result.exit_code, "larger than the pool of 24" in result.stderr) == (2, True)
     assert_reproduced("plain")
     assert len(list(Path("out/deep").iterdir())) == 4

@@ -6,14 +6,16 @@ from typing import Any
 
 import click
 
-from bagbench.files import ensure_writable, refuse_overwriting, write_text
+from bagbench.files import refuse_overwriting
 from bagbench.limits import MOST_TASKS
 from bagbench.units import plural
 
 PATH = click.Path(path_type=Path)
 
 
-def _counts(context: click.Context, option: click.Parameter, text: str) -> tuple[int, ...]:
+def read_counts(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
     words = [word.strip() for word in text.split(",")]
     if not all(word.isdecimal() and int(word) for word in words):
         raise click.BadParameter(f"'{text}' is not whole numbers above zero, joined by commas.")
@@ -29,9 +31,12 @@ def trace_command() -> None:
 @click.option("--data", type=PATH, required=True, metavar="FILE", help="A .pt or .pt.gz trace.")
 @click.option("--out-dir", type=PATH, required=True, metavar="DIR", help="Where the four files go.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0)
-@click.option("--dim-range", "dims", default="16,32", callback=_counts, help="The dims to choose from.")
+@click.option("--dim-range", "dims", default="16,32", callback=read_counts, help="The dims to choose from.")
 @click.option(
-    "--T-range", "sizes", default="80,81", callback=_counts, help="Tables in a task; the upper end is excluded."
+    "--T-range",
+    "sizes",
+    callback=read_counts,
+    help="Tables in a task; the upper end is excluded.  [default: 80,81, or all of a smaller pool]",
 )
 @click.option("--num-train", "train", type=click.IntRange(0, MOST_TASKS), default=1)
 @click.option("--num-test", "test", type=click.IntRange(0, MOST_TASKS), default=1)
@@ -51,14 +56,13 @@ def prepare_command(data: Path, out_dir: Path, **options: Any) -> None:
 @click.option("--json", "json_path", type=PATH, metavar="FILE", help="Also write the figures as JSON.")
 def stats_command(file: Path, json_path: Path | None) -> None:
     """Show each table's rows, mean bag length and reuse histograms."""
-    from bagbench.render.outline import to_terminal
+    from bagbench.render.publishing import conclude, write_each
     from bagbench.suites.embeddings.traces.preparing import trace_stats
     from bagbench.suites.embeddings.traces.summary import outline
 
     if json_path:
         refuse_overwriting(json_path, [file])
-        ensure_writable(json_path)
     tables = trace_stats(file)
-    if json_path:
-        write_text(json_path, json.dumps({"format": 1, "tables": tables}) + "\n")
-    click.echo(to_terminal(outline(tables)))
+    paths = {"json": json_path} if json_path else {}
+    errors = write_each(paths, {"json": lambda: json.dumps({"format": 1, "tables": tables}) + "\n"})
+    conclude(outline(tables), [], errors, 0)

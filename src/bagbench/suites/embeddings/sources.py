@@ -52,6 +52,7 @@ class TraceSources(Sources):
         self._trace = cache(self._open)
         self._table = cache(self._extract)
         self._configs = cache(read_table_configs)
+        self._task_tables = cache(read_task)
 
     def _path(self, text: str) -> Path:
         self.files.add(path := self.folder / expand_home(text))
@@ -77,9 +78,9 @@ class TraceSources(Sources):
 
     def _task(self, text: str, point: dict[str, Any]) -> tuple[int, ...]:
         """Return the task's tables. The trace and the dims default to the files beside it."""
-        name, line = split_number(text)
+        name, task_number = split_number(text)
         path = self._path(name)
-        numbers = read_task(path, 1 if line is None else line)
+        numbers = self._task_tables(path, 1 if task_number is None else task_number)
         self.files |= {path.with_name("data.pt"), path.with_name("table_configs.json")}
         point.setdefault("trace", str(path.with_name("data.pt").absolute()))
         if "dim" not in point:
@@ -142,10 +143,10 @@ class TraceSources(Sources):
         return {**point, "distribution": f"reuse:{_short_digest(used)}"}, data
 
     def resolve(self, benchmark: Benchmark, point: Point) -> tuple[Point, Any]:
-        name, line = split_number(point.get("task", ""))
+        name, task_number = split_number(point.get("task", ""))
         point, data = self._resolve_ids(benchmark, point)
         if str(point.get("placement")).lower().endswith(".json") and point.get("ranks", 1) > 1:
-            task = f"{Path(name).name}:{line or 1}" if name else None
+            task = f"{Path(name).name}:{task_number or 1}" if name else None
             found = read_placement(self._path(point["placement"]), task, Case(point)["tables"], point["ranks"])
             point["placement"] = tuple(found)
         return point, data

@@ -47,11 +47,12 @@ class Placement:
 
 
 def load_tasks(text: str, devices: int, cap: float, dtype: str) -> list[Task]:
-    name, line = split_number(text)
-    path, tasks = Path(name), []
-    lines = read_tasks(path, line)
+    name, wanted = split_number(text)
+    path = Path(name)
+    tasks = []
+    tables_by_task = read_tasks(path, wanted)
     configs = read_table_configs(file := path.with_name("table_configs.json"))
-    for number, numbers in lines.items():
+    for number, numbers in tables_by_task.items():
         tables, row_counts = [], []
         for own in numbers:
             if own not in configs:

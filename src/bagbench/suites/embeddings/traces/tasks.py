@@ -1,6 +1,7 @@
 """This module draws AutoShard's tasks and table configurations, and reads them back."""
 
 import re
+import sys
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -19,6 +20,7 @@ Task = list[int]
 
 LARGEST_FILE = 32 * 10**6  # A task file or a table_configs.json may have this many bytes.
 
+_USUAL_TASK_SIZE = 80  # AutoShard's tasks have this many tables by default.
 _REMEDY = "`bagbench trace prepare` writes one."
 
 
@@ -33,7 +35,7 @@ class TableConfig(NamedTuple):
 class TaskOptions:
     seed: int = 0
     dims: tuple[int, ...] = (16, 32)
-    sizes: tuple[int, ...] = (80, 81)  # The upper end is excluded.
+    sizes: tuple[int, ...] | None = None  # The upper end is excluded. None is the usual size, or all of a smaller pool.
     train: int = 1
     test: int = 1
     test_as_train: bool = False
@@ -41,7 +43,7 @@ class TaskOptions:
     transfer_ratio: float = 1.0
 
     def __post_init__(self) -> None:
-        if len(self.sizes) != 2 or self.sizes[0] >= self.sizes[1]:
+        if self.sizes is not None and (len(self.sizes) != 2 or self.sizes[0] >= self.sizes[1]):
             raise InputError(
                 "--T-range takes LOW,HIGH with the upper end excluded, as in 80,81 for tasks of 80 tables."
             )
@@ -62,7 +64,10 @@ def draw_tasks(tables: int, options: TaskOptions) -> tuple[list[int], list[Task]
         test_pool = [*range(int(half * (1 - ratio))), *range(half, half + int((tables - half) * ratio))]
 
     def draw(pool: list[int]) -> Task:
-        size = random.randint(*options.sizes)
+        if not pool:
+            raise InputError("--transfer leaves no table for a task. Give a trace of more tables, or leave it out.")
+        default_size = min(_USUAL_TASK_SIZE, len(pool))
+        size = random.randint(*(options.sizes or (default_size, default_size + 1)))
         if size > len(pool):
             raise InputError(f"A task of {size} tables is larger than the pool of {len(pool)} tables. Lower --T-range.")
         return list(map(int, random.choice(pool, size=size, replace=False)))
@@ -77,33 +82,47 @@ def split_number(text: str) -> tuple[str, int | None]:
     return (path, int(number)) if path and number.isdecimal() and len(number) < 19 else (text, None)
 
 
-def read_tasks(path: Path, line: int | None) -> dict[int, Task]:
-    """Read the task on `line`, or all. Blank lines do not count, nor do the empty rows that a spreadsheet saves."""
-    count, tasks = 0, {}
-    for count, found in enumerate(re.finditer(r'[^,;"\s].*', read_text(path, LARGEST_FILE)), 1):
-        if line is None and count > MOST_TASKS:
+def read_tasks(path: Path, wanted: int | None) -> dict[int, Task]:
+    """Read the task with the number `wanted`, or all. Blank lines do not count, nor do a spreadsheet's empty rows."""
+    text = read_text(path, LARGEST_FILE)
+    tasks = {}
+    count = 0
+    line_number = 1
+    previous_start = 0
+    note = None
+    for count, match in enumerate(re.finditer(r'[^,;"\s].*', text), 1):
+        if wanted is None and count > MOST_TASKS:
             raise InputError(
                 f"{path}: has over {MOST_TASKS:,} tasks, which is the limit. Name one, as in {path.name}:1."
             )
-        if line in (None, count):
-            tasks[count] = _task(path, count, found[0])
-        if line == count:
+        line_number += text.count("\n", previous_start, match.start())
+        previous_start = match.start()
+        if wanted not in (None, count):
+            continue
+        label = f"{path}: task {count}"
+        if line_number != count:
+            label += f" (line {line_number})"
+            note = note or f"Note: {path}:{count} is task {count}, on line {line_number}. Blank lines do not count."
+        tasks[count] = _task(label, match[0])
+        if wanted == count:
             break
     if not tasks:
-        raise InputError(f"{path}: has no task {1 if line is None else line}. It has {count}, counted from 1.")
+        raise InputError(f"{path}: has no task {1 if wanted is None else wanted}. It has {count}, counted from 1.")
+    if note:
+        print(note, file=sys.stderr)
     return tasks
 
 
-def read_task(path: Path, line: int) -> Task:
-    return read_tasks(path, line)[line]
+def read_task(path: Path, number: int) -> Task:
+    return read_tasks(path, number)[number]
 
 
-def _task(path: Path, line: int, text: str) -> Task:
+def _task(label: str, text: str) -> Task:
     words = [word[0] for word in islice(re.finditer(r'[^,;"\s]+', text), MOST_TABLES + 1)]
     if len(words) > MOST_TABLES:
-        raise InputError(f"{path}: task {line} is too large: the limit is {MOST_TABLES:,} tables. Put a task a line.")
+        raise InputError(f"{label} is too large: the limit is {MOST_TABLES:,} tables. Put a task a line.")
     if not all(re.fullmatch(r"\d{1,9}", word) for word in words):
-        raise InputError(f"{path}: task {line} is not table numbers joined by commas.")
+        raise InputError(f"{label} is not table numbers joined by commas.")
     return list(map(int, words))
 
 
