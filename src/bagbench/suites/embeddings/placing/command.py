@@ -2,16 +2,21 @@
 
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from bagbench.errors import InputError
-from bagbench.files import ensure_writable, refuse_overwriting, write_text
+from bagbench.files import ensure_writable, refuse_overwriting
 from bagbench.limits import MOST_PROCESSES
 from bagbench.model import values
 from bagbench.model.settings import Settings
 from bagbench.suites.embeddings.axes import AXES, MOST_DEVICES
+from bagbench.suites.embeddings.commands import read_counts
 from bagbench.suites.embeddings.placing.rules import RULES
+
+if TYPE_CHECKING:
+    from bagbench.suites.embeddings.placing.task import Task
 
 _PATH = click.Path(path_type=Path)
 _SAMPLES_IN_A_PROCESS = 20  # A placement's time is the largest of several, so each must be steady.
@@ -32,8 +37,41 @@ def _names(texts: tuple[str, ...], is_dry: bool) -> list[str]:
     return list(dict.fromkeys(names)) or [rule for rule in RULES if not (is_dry and rule == "measured")]
 
 
+def _load(
+    text: str, devices: int, cap: float, dtype: str, dim_choices: tuple[int, ...] | None, seed: int
+) -> "tuple[list[Task], list[str]]":
+    """Return the tasks of a task file or a trace, and what the report must say about them."""
+    from bagbench.suites.embeddings.placing.of_trace import is_trace, task_of_trace
+    from bagbench.suites.embeddings.placing.task import load_tasks
+    from bagbench.suites.embeddings.traces.tasks import split_number
+
+    name, task_number = split_number(text)
+    if not is_trace(Path(name)):
+        if dim_choices:
+            raise InputError("--dim-range is for a trace. A task's dims are in table_configs.json, so leave it out.")
+        return load_tasks(text, devices, cap, dtype), []
+    if task_number is not None:
+        raise InputError(f"{name}: is a trace, which has no numbered tasks. Leave out :{task_number}.")
+    task, origin_of_dims = task_of_trace(Path(name), devices, cap, dtype, dim_choices, seed)
+    return [task], [origin_of_dims]
+
+
+def _try_outputs(paths: dict[str, Path]) -> None:
+    """Before the measuring, warn of each file that cannot be written, and refuse the call if none can."""
+    errors = []
+    for path in paths.values():
+        try:
+            ensure_writable(path)
+        except InputError as error:
+            errors.append(error)
+    if errors and len(errors) == len(paths):
+        raise errors[0]
+    for failure in errors:
+        click.echo(f"Warning: {failure} The measuring goes on, for the other files.", err=True)
+
+
 @click.command("place", context_settings={"show_default": True})
-@click.argument("tasks", metavar="TASKS.txt[:LINE]")
+@click.argument("tasks", metavar="TASKS.txt[:N]|TRACE")
 @click.option(
     "--devices", type=click.IntRange(1, MOST_DEVICES), required=True, help="How many devices share the tables."
 )
@@ -42,7 +80,19 @@ def _names(texts: tuple[str, ...], is_dry: bool) -> list[str]:
 @click.option("--dtype", default="float16", help="The tables' dtype, which also decides their size.")
 @click.option("--device", default="cpu", metavar="D", help="The one device on which all are timed in turn.")
 @click.option("--processes", type=click.IntRange(2, MOST_PROCESSES), default=10, help="Fresh worker processes.")
-@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="The seed of the random placement.")
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    default=0,
+    help="The seed of the random placement and of a trace's dims.",
+)
+@click.option(
+    "--dim-range",
+    "dim_choices",
+    metavar="A,B",
+    callback=read_counts,
+    help="The dims that a trace's tables draw from.  [default: 16,32]",
+)
 @click.option("--dry-run", is_flag=True, help="Place the tables, and measure nothing.")
 @click.option("--json", type=_PATH, metavar="FILE", help="Also write every placement as JSON.")
 @click.option("--markdown", type=_PATH, metavar="FILE", help="Also write the report as Markdown.")
@@ -56,24 +106,31 @@ def place_command(
     device: str,
     processes: int,
     seed: int,
+    dim_choices: tuple[int, ...] | None,
     dry_run: bool,
     **outputs: Path | None,
 ) -> None:
-    """Compare ways to spread the tables of a task from `bagbench trace prepare` over devices."""
+    """Compare ways to spread tables over devices.
+
+    Give a trace, to place all its tables, or a task file from `bagbench trace prepare`. :N chooses the file's Nth task.
+    """
     from bagbench.render.outline import to_markdown, to_terminal
     from bagbench.render.page.document import to_plain_html
+    from bagbench.render.publishing import conclude, write_each
     from bagbench.suites.embeddings.placing import report
     from bagbench.suites.embeddings.placing.measuring import FailedLayer, LayerTimer
-    from bagbench.suites.embeddings.placing.task import load_tasks, placed, those_that_fit
+    from bagbench.suites.embeddings.placing.task import placed, those_that_fit
+    from bagbench.suites.embeddings.traces.tasks import split_number
 
     names, dtype, device = _names(placement, dry_run), str(AXES["dtype"].read(dtype)), values.device(device)
-    loaded = load_tasks(tasks, devices, _bytes(device_memory), dtype)
-    beside = ["data.pt", "table_configs.json", loaded[0].name.rpartition(":")[0]]
-    inputs = [*map(loaded[0].trace.with_name, beside), *map(Path, names)]
-    for kind, path in outputs.items():
-        if path:
-            refuse_overwriting(path, [*inputs, *(other for name, other in outputs.items() if name != kind)])
-            ensure_writable(path)
+    loaded, remarks = _load(tasks, devices, _bytes(device_memory), dtype, dim_choices, seed)
+    trace = loaded[0].trace
+    inputs = [trace, Path(split_number(tasks)[0]), trace.with_name("table_configs.json"), *map(Path, names)]
+    paths = {kind: path for kind, path in outputs.items() if path}
+    for kind, path in paths.items():
+        refuse_overwriting(path, [*inputs, *(other for name, other in paths.items() if name != kind)])
+    if not dry_run:
+        _try_outputs(paths)
     # Placing everything first refuses a task that does not fit before any is measured.
     by_task = []
     for task in loaded:
@@ -102,13 +159,10 @@ def place_command(
             f"A time is one {dtype} training step of a device's tables, with torch {timer.environment.torch} on "
             f"{timer.environment.hardware}. The balance is the fastest device's time over the slowest's."
         )
-    parts = list(report.outline(by_task, how))
-    click.echo(to_terminal(parts))
+    parts = [*report.outline(by_task, how), *remarks]
     writers = {
         "json": lambda: report.to_json(by_task),
         "markdown": lambda: to_markdown(parts),
         "html": lambda: to_plain_html(parts),
     }
-    for kind, path in outputs.items():
-        if path:
-            write_text(path, writers[kind]())
+    conclude(parts, [], write_each(paths, writers), 0)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from bagbench.render.outline import Grid, Heading, Part
+from bagbench.render.outline import Grid, Heading, Listing, Part
 from bagbench.stats.estimates import mean_estimate
 from bagbench.stats.intervals import ERROR_RATE, half_width
 from bagbench.suites.embeddings.placing.rules import GREEDY
@@ -82,6 +82,18 @@ def _devices(placements: Sequence[Placement]) -> Grid:
     return Grid(title, ["placement", "device", "load"], [*["time"] * is_timed, "memory", "tables"], rows)
 
 
+def _tables_by_device(placements: Sequence[Placement]) -> Listing:
+    items = []
+    for placement in placements:
+        numbers_on: list[list[int]] = [[] for _ in range(placement.task.devices)]
+        for number, device in zip(placement.task.numbers, placement.device_of, strict=True):
+            numbers_on[device].append(number)
+        for device, numbers in enumerate(numbers_on):
+            listed = ", ".join(map(str, sorted(numbers))) or "none"
+            items.append(f"{placement.name}, device {device}: {listed}")
+    return Listing("Each device's tables, by their numbers in the trace", items)
+
+
 def outline(by_task: Sequence[Sequence[Placement]], how: str) -> Iterator[Part]:
     for placements in by_task:
         task = placements[0].task
@@ -90,7 +102,7 @@ def outline(by_task: Sequence[Sequence[Placement]], how: str) -> Iterator[Part]:
             yield from (Heading(f"{title}: {_conclusion(placements)}"), _comparison(placements))
         else:
             yield Heading(title)
-        yield from (_devices(placements), "")
+        yield from (_devices(placements), _tables_by_device(placements), "")
     yield how
 
 
@@ -98,6 +110,8 @@ def _entry(placement: Placement, others: Sequence[Placement]) -> dict[str, Any]:
     task = placement.task
     entry = {"task": task.name, "devices": task.devices, "placement": placement.name, "device_of": placement.device_of}
     entry["device_bytes"] = placement.device_bytes
+    entry["tables"] = list(task.numbers)
+    entry["dims"] = [table.dim for table in task.tables]
     if placement.seconds:
         seconds, base = placement.device_seconds, _baseline(others)
         entry |= {"device_seconds": seconds, "seconds": max(seconds), "balance": min(seconds) / max(seconds)}
