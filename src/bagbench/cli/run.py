@@ -99,7 +99,7 @@ def measure_and_show(
         status = ExitStatus.NO_ANSWER
     try:
         if view.axis and run.having("measured"):
-            publish_by_axis(run, view.axis, view.thresholds, outputs)
+            publish_by_axis(run, view.axis, view.thresholds, outputs, status)
     finally:
         click.echo(render_closing(run) if view.axis else render_run(run, view.everything, view.thresholds))
     require_something_measured(run, sweep)
