@@ -19,8 +19,9 @@ from bagbench.suites.embeddings.checking.update import UpdateCheck
 from bagbench.suites.embeddings.inputs.lookup import digest, layer_tables
 from bagbench.suites.embeddings.sizes import bucket_bytes_moved, bytes_moved
 from bagbench.suites.embeddings.tables import Spec
-from bagbench.suites.embeddings.timed.lookups import LEARNING_RATE, Lookups
-from bagbench.suites.embeddings.timed.optimizers import TIMED_RATE, epsilon_for, set_rates
+from bagbench.suites.embeddings.timed.lookups import Lookups
+from bagbench.suites.embeddings.timed.optimizers import set_rates
+from bagbench.suites.embeddings.timed.rates import LEARNING_RATE, TIMED_RATE, epsilon_for
 
 # The first gradient is the table's unless it is frozen, and the second is its weights' if they are learned.
 Gradients = tuple[torch.Tensor | None, torch.Tensor | None]

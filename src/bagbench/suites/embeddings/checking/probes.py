@@ -13,7 +13,7 @@ import torch
 
 from bagbench.suites.embeddings.checking.tables import CheckedTable
 from bagbench.suites.embeddings.inputs.lengths import Ints
-from bagbench.suites.embeddings.timed.lookups import LEARNING_RATE
+from bagbench.suites.embeddings.timed.rates import LEARNING_RATE
 
 TABLE_UNIT = LEARNING_RATE  # A step then keeps the table's values whole multiples of it.
 _TILE_ROWS = 251  # The period is prime, as that of the real values is.

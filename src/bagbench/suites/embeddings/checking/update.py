@@ -12,7 +12,7 @@ from bagbench.suites.embeddings.checking.bounds import refuse, require_close, sq
 from bagbench.suites.embeddings.checking.columns import Columns, as_matrix, rows_of, to_doubles, write_rows
 from bagbench.suites.embeddings.checking.reference import Doubles, Expected
 from bagbench.suites.embeddings.checking.tables import is_finite
-from bagbench.suites.embeddings.timed.lookups import LEARNING_RATE
+from bagbench.suites.embeddings.timed.rates import LEARNING_RATE
 
 _STATE = "Adagrad's state"
 _ADAGRAD_ROUNDINGS = 4  # They are the root, the epsilon, the quotient and the rate.

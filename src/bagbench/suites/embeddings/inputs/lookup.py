@@ -87,6 +87,10 @@ def layer_tables(case: Spec) -> list[Spec]:
     return tables
 
 
+def zipf_exponent(case: Spec) -> float:
+    return float(case["distribution"].partition(":")[2] or DEFAULT_ZIPF_EXPONENT)
+
+
 def _some_places(random: np.random.RandomState, lookups: int, share: float) -> Ints:
     return random.permutation(lookups)[: round(share * lookups)]
 
@@ -96,7 +100,7 @@ def _draw_ids(random: np.random.RandomState, case: Spec) -> Ints:
     if case["distribution"] == "uniform":
         ids = random.randint(0, shape[0], shape[1:], dtype=np.int64)
     elif case["distribution"].startswith("zipf"):
-        ids = draw_zipf(random, float(case["distribution"].partition(":")[2] or DEFAULT_ZIPF_EXPONENT), *shape)
+        ids = draw_zipf(random, zipf_exponent(case), *shape)
     else:
         ids = draw_like(random, profile_of(case), *shape)
     if case["hot_share"]:

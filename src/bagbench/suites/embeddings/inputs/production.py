@@ -12,7 +12,7 @@ from bagbench.suites.embeddings.traces.reuse import BIN_FLOORS, BINS
 
 _CEILINGS = (*(floor - 1 for floor in BIN_FLOORS[1:]), 2**62)
 _TYPICAL = (1.0, 2.0, *(1.4 * floor for floor in (2.45, *BIN_FLOORS[3:])))  # Counts crowd a bin's lower end.
-_HOT_COUNT = 16  # Ids that occur this often in one batch stay the same in the next.
+HOT_COUNT = 16  # Ids that occur this often in one batch stay the same in the next.
 
 # A preset holds shares in thousandths, of distinct ids and then of lookups, and the mean count of an id. They come from
 # the locality statistics of Meta's dlrm_datasets (MIT licence), for fbgemm_t856_bs65536.pt and
@@ -59,11 +59,16 @@ def plan_bins(profile: Profile, lookups: int) -> list[tuple[int, int]]:
     return plan[::-1]
 
 
+def filled_bins(profile: Profile, lookups: int) -> list[tuple[int, int]]:
+    """Count the ids and the lookups of each bin that has any, the hottest first."""
+    return [(ids, total) for ids, total in reversed(plan_bins(profile, lookups)) if ids]
+
+
 def draw_like(random: np.random.RandomState, profile: Profile, rows: int, batches: int, lookups: int) -> Ints:
     """Draw ids so that each batch on its own has the histogram, if the table has enough rows."""
-    bins = [(ids, total) for ids, total in reversed(plan_bins(profile, lookups)) if ids]
+    bins = filled_bins(profile, lookups)
     counts = np.concatenate([total // ids + (np.arange(ids) < total % ids) for ids, total in bins])
-    hot = min(int((counts >= _HOT_COUNT).sum()), rows - 1)
+    hot = min(int((counts >= HOT_COUNT).sum()), rows - 1)
     drawn = np.empty((batches, lookups), dtype=np.int64)
     for number, batch in enumerate(drawn):
         ranks = np.arange(len(counts), dtype=np.int64)

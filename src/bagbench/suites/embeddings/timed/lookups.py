@@ -11,8 +11,6 @@ from bagbench.model.operator import Call
 from bagbench.suites.embeddings.inputs.lookup import Lookup
 from bagbench.suites.embeddings.tables import Spec
 
-LEARNING_RATE = 0.125  # This power of two is large enough for the check to see an update in bfloat16.
-
 
 class Scale(NamedTuple):
     """These weights scale one table's lookups. `values` holds what they began as."""

@@ -14,7 +14,7 @@ from bagbench.suites.embeddings.timed.layers.eager import EagerLayer
 from bagbench.suites.embeddings.timed.layers.fbgemm import FbgemmLayer
 from bagbench.suites.embeddings.timed.layers.quantized import QuantizedLayer
 from bagbench.suites.embeddings.timed.lookups import Lookups, Scale
-from bagbench.suites.embeddings.timed.optimizers import TIMED_RATE, epsilon_for
+from bagbench.suites.embeddings.timed.rates import TIMED_RATE, epsilon_for
 from bagbench.suites.embeddings.timed.tensors import tiled, to_tensor
 
 # A layer of another implementation is timed only where these axes of a single table have these values.

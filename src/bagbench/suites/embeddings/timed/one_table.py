@@ -10,8 +10,9 @@ from bagbench.model.operator import Call
 from bagbench.suites.embeddings.inputs.lengths import Ints
 from bagbench.suites.embeddings.inputs.lookup import Floats, bag_count, draw_lookup
 from bagbench.suites.embeddings.tables import Spec, row_count
-from bagbench.suites.embeddings.timed.lookups import LEARNING_RATE, Lookups, Scale, coalesced
-from bagbench.suites.embeddings.timed.optimizers import epsilon_for, optimizer_for
+from bagbench.suites.embeddings.timed.lookups import Lookups, Scale, coalesced
+from bagbench.suites.embeddings.timed.optimizers import optimizer_for
+from bagbench.suites.embeddings.timed.rates import LEARNING_RATE, epsilon_for
 from bagbench.suites.embeddings.timed.tensors import tiled, to_tensor
 
 

@@ -5,9 +5,7 @@ from typing import Any
 
 import torch
 
-# The rate does not change the work. A table and its learned weights feed each other, and at a real rate, with no
-# loss to hold them, they would overflow.
-TIMED_RATE = 2.0**-20
+from bagbench.suites.embeddings.timed.rates import TIMED_RATE
 
 
 class RowWiseAdagrad(torch.optim.Optimizer):
@@ -31,11 +29,6 @@ class RowWiseAdagrad(torch.optim.Optimizer):
             else:
                 total.add_(table.grad.square().mean(dim=1))
                 table.addcdiv_(table.grad, (total.sqrt() + group["eps"])[:, None], value=-group["lr"])
-
-
-def epsilon_for(dtype: str) -> float:
-    """In float16 the usual epsilon is zero, and a row without a gradient would become NaN."""
-    return 2.0**-12 if dtype == "float16" else 1e-10
 
 
 def optimizer_for(name: str, tables: Any, sparse: bool, epsilon: float) -> torch.optim.Optimizer:
