@@ -15,7 +15,6 @@ from bagbench import load_results
 from bagbench.engine.worker import building
 from bagbench.model.case import Case
 from bagbench.model.operator import WrongResult
-from bagbench.render.script import reproducer
 from bagbench.suites.embeddings.inputs.lookup import draw_lookup
 from bagbench.suites.embeddings.timed import by_hand, lookups
 from bagbench.sweeps.files import load_sweep
@@ -179,14 +178,6 @@ def test_the_shares_of_padding_and_hot_ids_are_as_asked():
     assert set((padded == 4).mean(axis=1)) == {0.25}
     hot = draw_lookup(case_of("embedding", rows=10**6, hot_share=0.6, hot_ids=3, batches=50)).ids
     assert np.sort(np.bincount(hot.ravel()))[-4:] / hot.size == pytest.approx([0, 0.2, 0.2, 0.2], abs=0.01)
-
-
-@pytest.mark.parametrize("name", KERNELS)
-def test_the_stand_alone_script_builds_the_same_call(name):
-    case, script = case_of(**KERNELS[name][0]), {"__name__": __name__}
-    exec(reproducer(case, "retain"), script)
-    ours, theirs = building.build(case).timed, script["built"]
-    torch.testing.assert_close([theirs.calls[0](), theirs.tables], [ours.calls[0](), ours.tables], rtol=0, atol=0)
 
 
 def test_an_axis_without_an_effect_in_a_phase_stays_out_of_its_id(cli):

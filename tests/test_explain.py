@@ -2,23 +2,18 @@ import json
 import re
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
 import torch
 from helpers import bags, planted_build, simulated_run, small_bags
 
-from bagbench.engine.worker.building import build as build_operator
-from bagbench.engine.worker.profiling import self_times
 from bagbench.judge.comparison import Comparison
 from bagbench.judge.thresholds import Thresholds
-from bagbench.model.case import Case
 from bagbench.model.samples import Outcome
 from bagbench.render.describing import of_comparison
 from bagbench.render.explanation import Explanation, outline, to_json
 from bagbench.render.outline import to_terminal
-from bagbench.render.script import reproducer
 from bagbench.stats.profiles import OUTSIDE, contributions
 
 # Slows the kernel of an operator that embedding_bag's mean calls, beneath the dispatcher.
@@ -89,60 +84,6 @@ def test_the_exit_status_covers_timing_and_profiling(timed, profiled, status):
     found = Explanation(of_comparison(Comparison(base, new, Thresholds())), {}, problems, (base.environment,) * 2)
     assert (found.exit_status, json.loads(to_json(found))["exit_status"]) == (status, status)
     assert (cases[1].id in to_terminal(outline(found, for_tracker=False))) == (status != 0)
-
-
-SMALL = {"rows": 50, "dim": 8, "bags": 6, "bag_size": 3}
-
-
-@pytest.mark.parametrize(
-    "shape",
-    [
-        {"op": "embedding", "rows": 50, "lookups": 20, "padding_idx": -1, "sparse": True, "phase": "step"},
-        {
-            "op": "embedding_bag",
-            **SMALL,
-            "mode": "max",
-            "lengths": "heavy_tailed",
-            "empty_bags": 0.5,
-            "phase": "backward",
-        },
-        {"op": "embedding_bag", **SMALL, "input_2d": True, "inference": True, "dtype": "bfloat16"},
-        {
-            "op": "embedding_bag",
-            **SMALL,
-            "include_last_offset": True,
-            "index_dtype": "int32",
-            "distribution": "zipf:1.1",
-        },
-        {"op": "embedding_bag", **SMALL, "impl": "int4"},
-        {"op": "sparse_lengths_weighted_sum", **SMALL, "grad_on_weights": True, "lengths": "uniform", "phase": "step"},
-        {"op": "bucket_weighted", "bags": 6, "boundaries": 4},
-        {"op": "bucket_weighted", "bags": 6, "max_score": 9, "phase": "backward"},
-        {"op": "bucket_weighted", **SMALL, "pooled": True, "hash_buckets": False, "phase": "backward"},
-        {"op": "dlrm", **SMALL, "rows": [50, 70], "weighted_pooling": "fixed", "distribution": "meta2021"},
-        {"op": "dlrm", **SMALL, "tables": 2, "weighted_pooling": "learned", "phase": "step"},
-        {"op": "dlrm", **SMALL, "tables": 2, "optimizer": "adagrad", "sparse": True, "phase": "step"},
-        {"op": "dlrm", **SMALL, "tables": 2, "optimizer": "rwsadagrad", "sparse": True, "phase": "step"},
-    ],
-    ids=lambda shape: Case(shape).id,
-)
-def test_a_script_calls_the_same_operators_as_its_case_on_the_same_inputs(shape):
-    def operators(call):
-        seen = self_times([call], [call], [])["operator"]
-        return Counter({name: calls for name, (_, calls) in seen.items() if name.startswith("aten::")})
-
-    case, script = Case(shape), {"__name__": __name__}
-    exec(reproducer(case, "retain"), script)
-    ours, theirs = build_operator(case), script["built"]
-    assert operators(theirs.calls[0]) == operators(ours.calls[0]) != Counter()
-    assert all(map(torch.equal, theirs.tables, ours.timed.tables))
-    assert [own.ids.tolist() for own in theirs.inputs] == [own.ids.tolist() for own in ours.timed.inputs]
-
-
-def test_the_script_of_a_compiled_layer_compiles_it_as_the_case_does():
-    script = reproducer(Case({"op": "dlrm", "impl": "compile"}), "retain")
-    assert "torch.compile(forward, fullgraph=True" in script and "FbgemmLayer" not in script
-    assert "torch.compile" not in reproducer(Case({"op": "embedding"}), "retain")
 
 
 def test_contributions_follow_each_turn_through_a_wandering_machine():

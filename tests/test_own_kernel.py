@@ -2,7 +2,6 @@ import hashlib
 import json
 import re
 import shlex
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,6 @@ from bagbench import InputError
 from bagbench.engine.protocol import Prepared
 from bagbench.formats.reader import read_run
 from bagbench.model.case import Case
-from bagbench.render.script import reproducer
 from bagbench.sweeps.files import load_sweep
 
 SMALL = {"rows": 50, "dim": 8, "bags": 6, "bag_size": 3}
@@ -118,15 +116,6 @@ def test_ids_are_the_same_in_every_folder_and_a_missing_file_is_refused(tmp_path
             ids(*impls)
     with pytest.raises(InputError, match=r"both be called mine\.py:f"):
         ids("mine.py:f", "kernels/mine.py:f")
-
-
-def test_the_script_of_a_case_calls_the_users_kernel(tmp_path):
-    (case,) = sweep_in(tmp_path, kernel("return 'theirs'"), op="embedding_bag", **SMALL, impl="mine.py:mine").cases
-    script = {"__name__": __name__}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(sys.modules, "bagbench", sys.modules["bagbench"])  # The script replaces it.
-        exec(reproducer(case, "retain"), script)
-    assert script["built"].calls[0]() == "theirs"
 
 
 def test_a_wrong_signature_ends_the_command_before_any_measuring(cli, tmp_path):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, overload
 from bagbench.errors import InputError
 from bagbench.model.axis import COMMON_AXES, Axis
 from bagbench.model.operator import Footprint
+from bagbench.model.script import Script
 from bagbench.model.values import Reader
 
 if TYPE_CHECKING:
@@ -32,17 +33,6 @@ class Sources(ExitStack):
     def resolve(self, benchmark: "Benchmark", point: Point) -> tuple[Point, Any]:
         """Return the point with a digest in place of each path, and the data for which the digests stand."""
         return point, None
-
-
-@dataclass(frozen=True)
-class Script:
-    """This holds what `explain` needs to write a case as a stand-alone script."""
-
-    function: Function  # It builds the case, and returns an object whose `calls` are timed.
-    argument: Mapping[str, Any]
-    # Every `case` in its code has these keys and values, except that an Ellipsis stands for a value that varies.
-    constants: Mapping[str, Any]
-    remark: str = ""
 
 
 def _axis(name: str, given: object) -> Axis:
@@ -199,6 +189,7 @@ class Benchmark:
         return None
 
     def script(self, case: "Case") -> Script | None:
+        """Write the case as source that needs no bagbench, or return None if it has no such form."""
         return None
 
     def build(self, case: "Case", functions: Mapping[str, Any]) -> Any:

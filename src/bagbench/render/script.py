@@ -1,46 +1,42 @@
-"""This module writes a case as a script that needs only torch and numpy. Its body is the code that bagbench times."""
+"""This module writes a case as a short script that needs only torch, numpy and the user's own files."""
 
-import pprint
+import ast
+import sys
 
 from bagbench.engine.host import RETAIN
 from bagbench.model.case import Case
-from bagbench.model.code import Code
-from bagbench.render.flattening import flatten
+from bagbench.model.script import literal
+from bagbench.render.script_user_code import load_functions, needs_stand_in, seeds, users_benchmark
 from bagbench.render.templating import templates
 
-_OWN_IMPORTS = {"import itertools", "import time", "import numpy as np", "import torch"}
+_IMPORTS = {"np": "import numpy as np", "torch": "import torch", "F": "import torch.nn.functional as F"}
 
 
-def _loader(code: Code) -> str:
-    """Return an expression that loads a user's function."""
-    folder = str(code.path.parent if code.path else code.folder)
-    return f"load({str(code.path or code.source)!r}, {code.attribute!r}, {folder!r})"
+def _imports(source: str) -> list[str]:
+    """Import the modules whose attributes the source uses."""
+    owners = [node.value for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Attribute)]
+    names = {owner.id for owner in owners if isinstance(owner, ast.Name)}
+    standard = [f"import {name}" for name in sorted(names & sys.stdlib_module_names)]
+    return standard + [statement for name, statement in _IMPORTS.items() if name in names]
 
 
 def reproducer(case: Case, allocator: str) -> str | None:
-    """Return the script, or None for a case that needs more than torch and the user's own files."""
-    functions = {f"{axis}_function": _loader(code) for axis, code in case.code.items() if axis != "op"}
-    imports, definitions, argument, remark = set[str](), "", case.to_dict(), ""
-    if "op" in case.code:
-        build = f"{_loader(case.code['op'])}(case)"
-    elif script := case.benchmark.script(case):
-        imports, definitions = flatten(script.function, {**script.constants, **dict.fromkeys(functions, ...)})
-        build, argument, remark = f"{script.function.__name__}(case)", dict(script.argument), script.remark
-    else:
+    """Return the script, or None for a case that needs more than torch and one process."""
+    script = users_benchmark(case) if "op" in case.code else case.benchmark.script(case)
+    if script is None:
         return None
-    return (
-        templates()
-        .get_template("script.py.jinja")
-        .render(
-            id=case.id,
-            variables="".join(f"{name}={value} " for name, value in RETAIN.items()) * (allocator == "retain"),
-            remark=remark,
-            imports=sorted(imports | _OWN_IMPORTS, key=lambda line: (line.startswith("from"), line)),
-            definitions=definitions,
-            case=pprint.pformat(argument, compact=True, sort_dicts=False),
-            loads_code=bool(case.code),
-            functions=functions,
-            build=build,
-            gpus=case.devices if case.on_cuda else [],
-        )
+    template = templates().get_template("script.py.jinja")
+    body = template.render(
+        threads=case["threads"],
+        needs_stand_in=needs_stand_in(case),
+        lines=[*load_functions(case), *seeds(case), *script.lines],
+        gpus=[literal(device) for device in case.devices] if case.on_cuda else [],
     )
+    variables = [f"{name}={value}" for name, value in RETAIN.items()] if allocator == "retain" else []
+    header = [
+        # The id holds a user's text. In a comment, an axis named `encoding` would declare the file's encoding.
+        literal(case.id),
+        f"# Run as: {' '.join([*variables, 'python', 'this_script.py'])}",
+        *(f"# {remark}" for remark in script.remarks),
+    ]
+    return "\n".join([*header, *_imports(body), "", body])

@@ -6,14 +6,16 @@ from functools import cached_property
 from typing import Any
 
 from bagbench.errors import InputError
-from bagbench.model.benchmark import Benchmark, Function, Point, Script, Sources
+from bagbench.model.benchmark import Benchmark, Function, Point, Sources
 from bagbench.model.case import Case
 from bagbench.model.operator import Footprint, Operator
+from bagbench.model.script import Script
 from bagbench.model.values import Reader, whole_number
 from bagbench.suites.embeddings import sizes, validity, values
 from bagbench.suites.embeddings.axes import DECIDED_BY_A_TRACE, PER_TABLE_AXES
 from bagbench.suites.embeddings.implementations import implementation
 from bagbench.suites.embeddings.inputs.notes import about_imitation
+from bagbench.suites.embeddings.reproducers.phases import settings
 from bagbench.suites.embeddings.tables import Spec, devices_of, tables_of
 
 _LISTED_TABLES = 4  # More would not fit in a row of a table.
@@ -147,13 +149,21 @@ class TableBenchmark(Benchmark):
     def script(self, case: Case) -> Script | None:
         if not implementation(case["impl"]).is_in_torch:
             return None
-        argument, remark = dict(spec_of(case)), ""
+        spec = spec_of(case)
+        remarks = []
         if case["distribution"].startswith("trace:"):
-            argument |= {"distribution": "zipf", "data": None}
-            remark = "The measured ids came from a trace. Here Zipf ids stand in for them."
-        differ_by_table = (*PER_TABLE_AXES, "seed", "device", "data", "batches") if "tables" in case else ()
-        constants = {name: ... if name in differ_by_table else value for name, value in argument.items()}
-        return Script(self._builder(case), argument, constants, remark)
+            spec = {**spec, "distribution": "zipf", "data": None}
+            remarks.append("The measured ids came from a trace. Here Zipf ids stand in for them.")
+        if case["flush_l2"]:
+            remarks.append("The measured calls began with a flushed L2 cache. These calls do not.")
+        lines = self.script_lines(spec)
+        if lines is None:
+            return None
+        return Script(settings(spec) + lines, remarks)
+
+    def script_lines(self, case: Spec) -> list[str] | None:
+        """Write the operator's part of a `Script`, with the help of `reproducers/`."""
+        return None
 
     def build(self, case: Case, functions: Mapping[str, Any]) -> Operator:
         from bagbench.suites.embeddings.checking.plan import CheckedLookups

@@ -1,7 +1,4 @@
-"""This module splits a case into the tables that it looks up.
-
-The code that builds inputs takes plain dicts, so that `explain` can copy it into a script without bagbench.
-"""
+"""This module splits a case into the tables that it looks up."""
 
 from collections.abc import Mapping
 from typing import Any

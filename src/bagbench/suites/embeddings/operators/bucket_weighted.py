@@ -13,6 +13,7 @@ from bagbench.suites.embeddings.implementations import implementation
 from bagbench.suites.embeddings.inputs.buckets import vector_size
 from bagbench.suites.embeddings.inputs.lookup import lookup_count
 from bagbench.suites.embeddings.inputs.notes import about_hashing
+from bagbench.suites.embeddings.reproducers.buckets import bucket_script
 from bagbench.suites.embeddings.tables import Spec
 
 # Without `pooled` there is no table, and these stay at their defaults.
@@ -45,6 +46,9 @@ class _BucketWeighted(TableBenchmark):
 
     def working_set(self, case: Case, bytes_moved: int) -> int:
         return super().working_set(case, bytes_moved) if case["pooled"] else bytes_moved
+
+    def script_lines(self, case: Spec) -> list[str]:
+        return bucket_script(case)
 
 
 @_BucketWeighted.declare(

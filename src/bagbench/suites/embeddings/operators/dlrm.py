@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from bagbench.model.benchmark import Point, Script
+from bagbench.model.benchmark import Point
 from bagbench.model.case import Case
 from bagbench.model.operator import Footprint, Operator
 from bagbench.model.ranks import ranks_on_this_host
+from bagbench.model.script import Script
 from bagbench.suites.embeddings.axes import AXES, BAG_AXES, PER_TABLE_AXES, table_axes
 from bagbench.suites.embeddings.benchmark import TableBenchmark, spec_of, whole_layer
+from bagbench.suites.embeddings.reproducers.many_tables import layer_script
 from bagbench.suites.embeddings.tables import Spec
 from bagbench.suites.embeddings.values import one_for_each_table
 
@@ -54,6 +56,9 @@ class _Dlrm(TableBenchmark):
 
     def script(self, case: Case) -> Script | None:
         return None if case["ranks"] > 1 else super().script(case)
+
+    def script_lines(self, case: Spec) -> list[str]:
+        return layer_script(case)
 
     def build(self, case: Case, functions: Mapping[str, Any]) -> Operator:
         if case["ranks"] == 1:

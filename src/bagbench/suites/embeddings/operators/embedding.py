@@ -6,6 +6,7 @@ from bagbench.model.case import Case
 from bagbench.suites.embeddings.axes import ONE_TABLE_AXES, TORCH_FUNCTION_AXES, table_axes
 from bagbench.suites.embeddings.benchmark import TableBenchmark
 from bagbench.suites.embeddings.operator_benchmark import name_if_alike
+from bagbench.suites.embeddings.reproducers.one_table import embedding_script
 from bagbench.suites.embeddings.tables import Spec
 
 
@@ -13,6 +14,9 @@ class _Embedding(TableBenchmark):
     def operator_benchmark_name(self, case: Case) -> str | None:
         name = "embedding_num_embeddings{rows}_embedding_dim{dim}_input_size{lookups}_{device}"
         return name_if_alike(case, name, lookups=case["lookups"])
+
+    def script_lines(self, case: Spec) -> list[str] | None:
+        return embedding_script(case)
 
 
 @_Embedding.declare(**table_axes(*ONE_TABLE_AXES, *TORCH_FUNCTION_AXES, "lookups", "ids_shape"))

@@ -8,6 +8,7 @@ from bagbench.model.case import Case
 from bagbench.suites.embeddings.axes import BAG_AXES, ONE_TABLE_AXES, TORCH_FUNCTION_AXES, table_axes
 from bagbench.suites.embeddings.benchmark import TableBenchmark
 from bagbench.suites.embeddings.operator_benchmark import name_if_alike
+from bagbench.suites.embeddings.reproducers.one_table import embedding_bag_script
 from bagbench.suites.embeddings.tables import Spec
 
 _OWN_AXES = ("mode", "include_last_offset", "input_2d", "per_sample_weights", "frozen")
@@ -21,6 +22,9 @@ class _EmbeddingBag(TableBenchmark):
         )
         offsets = {"bags": 1, "include_last_offset": True} if case["bags"] == 1 else {"bags": 2, "empty_bags": 0.5}
         return name_if_alike(case, name, **offsets, **{axis: case[axis] for axis in ("bag_size", "mode", "sparse")})
+
+    def script_lines(self, case: Spec) -> list[str]:
+        return embedding_bag_script(case)
 
 
 @_EmbeddingBag.declare(**table_axes(*BAG_AXES, *ONE_TABLE_AXES, *TORCH_FUNCTION_AXES, *_OWN_AXES))

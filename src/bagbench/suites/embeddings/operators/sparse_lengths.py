@@ -5,7 +5,13 @@ from typing import Any
 
 from bagbench.suites.embeddings.axes import BAG_AXES, ONE_TABLE_AXES, table_axes
 from bagbench.suites.embeddings.benchmark import TableBenchmark
+from bagbench.suites.embeddings.reproducers.one_table import sparse_lengths_script
 from bagbench.suites.embeddings.tables import Spec
+
+
+class _SparseLengths(TableBenchmark):
+    def script_lines(self, case: Spec) -> list[str]:
+        return sparse_lengths_script(case)
 
 
 def _summed(case: Spec) -> Any:
@@ -24,11 +30,11 @@ def _summed(case: Spec) -> Any:
     return lookups.timing(partial(pool, lookups.table, ids, *rest) for ids in lookups.batches.unbind())
 
 
-@TableBenchmark.declare(**table_axes(*BAG_AXES, *ONE_TABLE_AXES))
+@_SparseLengths.declare(**table_axes(*BAG_AXES, *ONE_TABLE_AXES))
 def sparse_lengths_sum(case: Spec) -> Any:
     return _summed(case)
 
 
-@TableBenchmark.declare(**table_axes(*BAG_AXES, *ONE_TABLE_AXES, "grad_on_weights", "frozen"))
+@_SparseLengths.declare(**table_axes(*BAG_AXES, *ONE_TABLE_AXES, "grad_on_weights", "frozen"))
 def sparse_lengths_weighted_sum(case: Spec) -> Any:
     return _summed(case)
