@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from own_code import Inspector
 
 import bagbench
+from bagbench.cli import main
 from bagbench.sweeps.files import load_sweep
 from bagbench.sweeps.words import Words, source_of, words_of
 
@@ -93,3 +94,16 @@ def test_lists_may_be_typed_as_in_a_sweep_file(cli, typed):
     ids = cli("list", "embedding", f"ids_shape={typed}").stdout.split()
     assert len(ids) == 2
     assert cli("list", "embedding", f"ids_shape={typed}", "--where", "ids_shape=[[4,4]]").stdout.split() == ids[1:]
+
+
+def test_time_takes_a_sweep_file_in_place_of_words(cli, tmp_path):
+    (tmp_path / "s.toml").write_text('[[sweep]]\nop = "embedding"\nrows = 17\nlookups = 4\n')
+    assert cli("time", "--sweep", "s.toml", "--json", "run.json").exit_code == 0
+    frame = bagbench.load_results(tmp_path / "run.json")
+    assert frame[["rows", "status", "processes"]].to_numpy().tolist() == [[17, "measured", 1]]
+
+
+def test_no_command_requires_the_words_that_its_sweep_option_excludes():
+    for name, command in main.commands.items():
+        required = [parameter.name for parameter in command.params if parameter.required]
+        assert "words" not in required, name

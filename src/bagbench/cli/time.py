@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from bagbench.cli.options import settings_options, sweep_options
+from bagbench.cli.options import settings_options, sweep_options, words_argument
 from bagbench.cli.outputs import Outputs, output_options
 from bagbench.cli.run import RunView, build_options, measure_and_show, view_options
 from bagbench.limits import MOST_PROCESSES
@@ -14,7 +14,7 @@ _SECONDS_IN_A_PROCESS = 0.1  # Few cases and processes leave time for many sampl
 
 
 @click.command("time")
-@click.argument("words", nargs=-1, required=True, metavar="OP [AXIS=VALUE[,VALUE]...]...")
+@words_argument
 @sweep_options
 @view_options
 @click.option("--json", "out", type=click.Path(path_type=Path), metavar="FILE", help="Store the run in this file.")
