@@ -3,7 +3,7 @@
 import pytest
 
 from bagbench.plugin import xdist
-from bagbench.plugin.options import pytest_addoption
+from bagbench.plugin.options import pytest_addoption, remember_typed_options
 from bagbench.plugin.session import SweepPlugin
 from bagbench.render.streams import protect_streams
 
@@ -16,5 +16,6 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     protect_streams()  # This must precede pytest's and pytest-benchmark's reporters, which take hold of the streams.
+    remember_typed_options(config)
     config.addinivalue_line("markers", "operator(name): run this test for each of the sweep's cases of that operator")
     config.pluginmanager.register(SweepPlugin(config), "bagbench-sweep")

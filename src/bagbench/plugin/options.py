@@ -1,5 +1,6 @@
 """This module adds our pytest options, and says what pytest-benchmark's mean for samples taken in other processes."""
 
+import argparse
 import math
 import os
 import shlex
@@ -42,6 +43,7 @@ _MOST = {
     "min_time": LONGEST_MIN_TIME,
 }
 _FOR_THEIR_TABLE = ("compare", "histogram", "sort", "group-by", "columns", "name", "time-unit")
+_TYPED_OPTIONS = pytest.StashKey[set[str]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -62,18 +64,24 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--case-timeout", type=float, default=Settings.timeout, metavar="SECONDS", help=HELP["timeout"])
 
 
-def _typed_options(config: pytest.Config) -> set[str]:
-    """Return the options as typed, since a parsed value cannot tell a default from the same value typed on purpose."""
+def remember_typed_options(config: pytest.Config) -> None:
+    """Note which options were given, since a parsed value cannot tell a default from the same value typed on purpose.
+
+    The note is taken at the start, because a test may later change the folder or the variables.
+    """
     words = [*config.invocation_params.args, *config.getini("addopts"), *shlex.split(os.getenv("PYTEST_ADDOPTS", ""))]
-    return {str(word).partition("=")[0] for word in words}
+    # A parser without options returns every word, with each @FILE replaced by its lines exactly as pytest does it.
+    expander = argparse.ArgumentParser(add_help=False, fromfile_prefix_chars="@")
+    _, expanded = expander.parse_known_args(list(map(str, words)))
+    config.stash[_TYPED_OPTIONS] = {word.partition("=")[0] for word in expanded}
 
 
 def wants_pytest_benchmark_table(config: pytest.Config) -> bool:
-    return any(f"--benchmark-{name}" in _typed_options(config) for name in _FOR_THEIR_TABLE)
+    return any(f"--benchmark-{name}" in config.stash[_TYPED_OPTIONS] for name in _FOR_THEIR_TABLE)
 
 
 def refuse_what_cannot_be_honoured(config: pytest.Config, timing: bool) -> None:
-    typed = _typed_options(config)
+    typed = config.stash[_TYPED_OPTIONS]
     refused = {option: why for option, why in _REFUSED.items() if option in typed}
     if "--benchmark-warmup" in typed and config.getoption("benchmark_warmup") is False:
         refused["--benchmark-warmup"] = _WARM_UP
@@ -95,7 +103,7 @@ def protect_inputs(config: pytest.Config, inputs: Iterable[Path]) -> None:
 
 
 def read_settings(config: pytest.Config, sweep_processes: int | None) -> Settings:
-    typed = _typed_options(config)
+    typed = config.stash[_TYPED_OPTIONS]
     numbers: dict[str, tuple[str, Any]] = {
         "processes": ("--processes", config.getoption("processes")),
         "timeout": ("--case-timeout", config.getoption("case_timeout")),
