@@ -185,6 +185,19 @@ def test_the_foreign_threshold_decides_on_another_tools_history(cli, words, head
     assert bool(re.search(r"0009 \S+\s+slower\s+1\s+\+20\.\d%", report)) == bool(words)
 
 
+@pytest.mark.parametrize(
+    ("times", "verdict"), [([40, 35, 0.6, 0.3, 0.05], "faster"), ([0.05, 0.3, 0.6, 35, 40], "slower")]
+)
+def test_a_few_huge_steps_in_another_tools_history_are_decided_among_many_cases(cli, times, verdict):
+    Path("runs").mkdir()
+    for day, seconds in enumerate(times, 1):
+        medians = {"changing": seconds} | {f"steady_{number}": 1.0 for number in range(40)}
+        benchmarks = [{"name": name, "fullname": name, "stats": {"median": time}} for name, time in medians.items()]
+        document = {"machine_info": {}, "datetime": f"2026-01-0{day}T00:00:00", "benchmarks": benchmarks}
+        Path(f"runs/{day}.json").write_text(json.dumps(document))
+    assert cli("report", "runs").stdout.splitlines()[0].endswith(f": 1 {verdict}, 40 same")
+
+
 def with_slow_samples(is_slow, preempted=0.0):
     """Sixteen nights, in which `is_slow(case, night, process)` makes one of a process's samples ten times as long."""
     runs = [simulated_night(CASES, night, processes=12) for night in range(16)]

@@ -164,3 +164,10 @@ def test_segmentation_is_as_good_as_trying_every_cut(values, penalty):
     every = (cuts for number in range(count) for cuts in combinations(range(1, count), number))
     assert [at for runs in found for at in runs] == list(range(count))
     assert cost([runs.start for runs in found[1:]]) == pytest.approx(min(map(cost, every)), abs=1e-9)
+
+
+@pytest.mark.parametrize("times", [[1, 1.4, 1.41, 2, 3], [1, 1.3, 1.7, 1.7, 2.2, 2.2, 3]])
+def test_a_history_that_is_mostly_steps_is_not_taken_for_noise(times):
+    rising, falling = trend(np.log(times), 0.01), trend(-np.log(times), 0.01)
+    assert verdicts([rising, falling]) == ["slower", "faster"]
+    assert rising.noise < 0.02

@@ -146,7 +146,7 @@ class Series:
         alone = np.full(len(self.column), _UNKNOWN_NOISE**2)
         # Where runs have one process, as other tools' have, the history itself shows the noise between processes.
         for column in np.flatnonzero((count == 1).sum(axis=0) >= _FEWEST_TO_SHOW_NOISE):
-            seen = variance_of_jumps(np.diff(self.levels[count[:, column] == 1, column]))
+            seen = variance_of_jumps(np.diff(self.levels[count[:, column] == 1, column]), _UNKNOWN_NOISE**2)
             alone[column] = min(seen, alone[column])
         return np.where(count == 1, alone, scatter)
 

@@ -1,5 +1,6 @@
 """This module estimates the noise from one run of a history to the next, in natural logarithms of time."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ _FEWEST_FOR_NOISE = 5
 _FEWEST_TO_CLIP = 8
 _CLIP = 2.5  # An outlier is pulled in to this many standard deviations.
 _LARGEST_NOISE_JUMP = 6  # It is in median jumps, and comes to about four standard deviations of a jump.
+_PRIOR_JUMPS = 3  # With this many, the usual jump of five runs stays right when three of their four jumps are steps.
+_MEDIAN_JUMP = 0.954  # Two draws of a normal law differ by this many standard deviations, at the median.
 _STATES_APART = 8  # It is in standard deviations. The two halves of a normal sample lie 2.7 apart.
 _FREQUENT_SWITCHES = 1 / 3  # It is a share of the jumps. Rarer switches leave the median jump nearly as it is.
 
@@ -35,14 +38,21 @@ class Noise(NamedTuple):
     divide: float | None = None  # This level lies between the two states of a history that keeps switching.
 
 
-def variance_of_jumps(differences: Floats) -> float:
-    """Estimate one run's variance from the differences between neighbouring runs, except those that look like steps."""
+def variance_of_jumps(differences: Floats, expected: float) -> float:
+    """Estimate one run's variance from the differences between neighbouring runs, except those that look like steps.
+
+    A step is a jump far larger than the usual one. In a short history most jumps can be steps, so the usual jump is
+    the median of the jumps seen and of a few that the `expected` variance would give. Steps only ever raise a median,
+    so the jumps seen decide alone where they are the smaller.
+    """
     jumps = np.abs(differences)
-    return float(np.mean(jumps[jumps <= _LARGEST_NOISE_JUMP * np.median(jumps)] ** 2)) / 2
+    prior_jumps = np.full(_PRIOR_JUMPS, _MEDIAN_JUMP * math.sqrt(expected))
+    usual_jump = min(np.median(jumps), np.median(np.concatenate([jumps, prior_jumps])))
+    return float(np.mean(jumps[jumps <= _LARGEST_NOISE_JUMP * usual_jump] ** 2)) / 2
 
 
 def _pooled(differences: Floats, expected: float, law: NoiseLaw) -> Noise:
-    seen = variance_of_jumps(differences)
+    seen = variance_of_jumps(differences, expected)
     freedom = 0.6 * len(differences)  # Neighbouring differences overlap.
     variance = (law.prior_freedom * expected + freedom * seen) / (law.prior_freedom + freedom)
     return Noise(variance, max(law.prior_freedom + freedom, 2.0 * law.freedom_per_run))
