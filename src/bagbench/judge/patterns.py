@@ -1,12 +1,16 @@
 """This module says in a few words what a set of cases has in common."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bagbench.model.axis import PHASES
+from bagbench.model.case import Case
 from bagbench.model.suite import known_axes
 from bagbench.units import format_seconds
 
@@ -34,6 +38,7 @@ class _Condition:
     axis: str
     words: str
     holds: Mask
+    applies: Mask  # These cases use the axis, whatever their value of it.
 
 
 def _words(axis: str, value: object) -> str:
@@ -44,24 +49,51 @@ def _words(axis: str, value: object) -> str:
     return str(value) if axis == "op" or known_axes()[axis].needs_no_name else f"{axis} {value}"
 
 
+def _without_unused_values(compared: pd.DataFrame, cases: Sequence[Case]) -> pd.DataFrame:
+    """Blank the value of each axis that means nothing to its case, and so only stands at its default."""
+    unused = [case.benchmark.unused_axes(case.to_dict()) for case in cases]
+    blanked = compared.copy()
+    for axis in set(compared.columns) & set().union(*unused):
+        is_unused = np.array([axis in axes for axes in unused])
+        blanked[axis] = compared[axis].astype(object).mask(is_unused)
+    return blanked
+
+
+def _on_values(axis: str, column: "pd.Series[Any]") -> Iterator[_Condition]:
+    values = column.dropna().unique()
+    if len(values) > _MOST_VALUES:
+        return
+    applies = column.notna().to_numpy(bool)
+    for value in values:
+        yield _Condition(axis, _words(axis, value), column.isin([value]).to_numpy(bool), applies)
+    if axis == "phase":
+        # Without a name for two phases, an axis that only the third one sets would stand in for them.
+        for pair in combinations(PHASES, 2):
+            yield _Condition(axis, " or ".join(pair), column.isin(pair).to_numpy(bool), applies)
+
+
+def _on_sizes(axis: str, column: "pd.Series[Any]") -> Iterator[_Condition]:
+    sizes = pd.to_numeric(column, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    applies = ~np.isnan(sizes)
+    steps = np.unique(sizes[applies])
+    for step in steps[:: 1 + len(steps) // _MOST_VALUES]:
+        yield _Condition(axis, f"{axis} up to {step:,.0f}", sizes <= step, applies)
+        yield _Condition(axis, f"{axis} from {step:,.0f}", sizes >= step, applies)
+
+
 def _conditions(cases: pd.DataFrame) -> Iterator[_Condition]:
     """Yield the plainest conditions first, since the first of equals is taken."""
-    for axis in dict.fromkeys(
-        name for name in (*_adjectives(), *known_axes()) if name in cases and name not in _sizes()
-    ):
-        values = cases[axis].dropna().unique()
-        for value in values if len(values) <= _MOST_VALUES else []:
-            yield _Condition(axis, _words(axis, value), cases[axis].isin([value]).to_numpy(bool))
-    for axis in (name for name in _sizes() if name in cases):
-        sizes = pd.to_numeric(cases[axis], errors="coerce").to_numpy(dtype=float, na_value=np.nan)
-        steps = np.unique(sizes[~np.isnan(sizes)])
-        for step in steps[:: 1 + len(steps) // _MOST_VALUES]:
-            yield _Condition(axis, f"{axis} up to {step:,.0f}", sizes <= step)
-            yield _Condition(axis, f"{axis} from {step:,.0f}", sizes >= step)
+    for axis in dict.fromkeys([*_adjectives(), *known_axes()]):
+        if axis in cases and axis not in _sizes():
+            yield from _on_values(axis, cases[axis])
+    for axis in _sizes():
+        if axis in cases:
+            yield from _on_sizes(axis, cases[axis])
     times = cases[_TIME].to_numpy(float)
+    is_timed = ~np.isnan(times)
     for cut in _TIME_CUTS:
-        yield _Condition(_TIME, f"calls under {format_seconds(cut)}", times < cut)
-        yield _Condition(_TIME, f"calls over {format_seconds(cut)}", times >= cut)
+        yield _Condition(_TIME, f"calls under {format_seconds(cut)}", times < cut, is_timed)
+        yield _Condition(_TIME, f"calls over {format_seconds(cut)}", times >= cut, is_timed)
 
 
 def _best_description(conditions: list[_Condition], wanted: Mask, unwanted: Mask) -> tuple[list[_Condition], Mask]:
@@ -69,15 +101,31 @@ def _best_description(conditions: list[_Condition], wanted: Mask, unwanted: Mask
         hits = (holds & wanted).sum()
         return float(2 * hits / (hits + (holds & unwanted).sum() + wanted.sum()))
 
+    def sets_apart(condition: _Condition, among: Mask) -> bool:
+        """The value must gain over merely having the axis, or the condition only stands in for an operator."""
+        to_beat = max(score(among), score(among & condition.applies))
+        return score(among & condition.holds) >= to_beat + _COST_OF_A_CONDITION
+
+    def picked_by(description: list[_Condition]) -> Mask:
+        picked = np.ones(len(wanted), dtype=bool)
+        for condition in description:
+            picked &= condition.holds
+        return picked
+
     chosen: list[_Condition] = []
-    holds = np.ones(len(wanted), dtype=bool)
     while len(chosen) < _MOST_CONDITIONS:
-        scores = [score(holds & condition.holds) for condition in conditions]
-        if max(scores) < score(holds) + _COST_OF_A_CONDITION:
+        picked = picked_by(chosen)
+        useful = [condition for condition in conditions if sets_apart(condition, picked)]
+        if not useful:
             break
-        chosen.append(conditions[int(np.argmax(scores))])
-        holds = holds & chosen[-1].holds
-    return chosen, holds
+        scores = [score(picked & condition.holds) for condition in useful]
+        chosen.append(useful[int(np.argmax(scores))])
+    # A later condition can make an earlier one needless.
+    for condition in list(chosen):
+        others = [other for other in chosen if other is not condition]
+        if score(picked_by(others)) >= score(picked_by(chosen)):
+            chosen = others
+    return chosen, picked_by(chosen)
 
 
 def _phrase(chosen: list[_Condition], members: pd.DataFrame) -> str:
@@ -89,12 +137,15 @@ def _phrase(chosen: list[_Condition], members: pd.DataFrame) -> str:
     return ", ".join(filter(None, parts))
 
 
-def common_traits(compared: pd.DataFrame, verdict: str) -> list[str]:
+def common_traits(compared: pd.DataFrame, cases: Mapping[str, Case], verdict: str) -> list[str]:
     """Describe what picks out the cases with this verdict. Inconclusive cases that lean the same way abstain."""
     has_verdict = (compared["verdict"] == verdict).to_numpy()
     change = np.log(compared["ratio"].to_numpy(float)) * (1 if verdict == "slower" else -1)
     unwanted = ~has_verdict & (change <= np.log1p(compared["threshold"].to_numpy(float)))
-    conditions = list(_conditions(compared)) if has_verdict.sum() >= 2 else []
+    if has_verdict.sum() < 2:
+        return []
+    compared = _without_unused_values(compared, [cases[case_id] for case_id in compared["id"]])
+    conditions = list(_conditions(compared))
     traits: list[str] = []
     wanted = has_verdict
     while wanted.sum() >= 2 and len(traits) < _MOST_PATTERNS:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from bagbench.judge.notes import REMEDIES
 from bagbench.judge.status import ExitStatus, exit_status, looks_much_slower, status_of_metric, status_of_time
-from bagbench.model.verdict import LARGE_SLOWDOWN, Kind, MetricKind, Reason, Verdict
+from bagbench.model.verdict import LARGE_SLOWDOWN, Kind, MetricKind, MetricVerdict, Reason, Verdict
 from bagbench.render.metrics import headline_sentences
 from bagbench.units import format_change, plural
 
@@ -38,8 +38,20 @@ def _what_would_settle(undecided: Sequence[Verdict]) -> str:
     return f"{words[0].upper()}{words[1:]} would settle {'it' if len(undecided) == 1 else 'them'}"
 
 
-def _label(status: ExitStatus, counts: Counter[Kind], is_undecided: bool, fails_on_metric: bool) -> str:
+def _label_of_a_pass(counts: Counter[Kind], metrics: Sequence[MetricVerdict]) -> str:
+    """Say that nothing regressed, with each reservation that the verdicts call for."""
+    has_accepted = counts[Kind.ACCEPTED] or any(metric.accepted_by for metric in metrics)
+    label = "No new regression" if has_accepted else "No regression"
+    if counts[Kind.INCONCLUSIVE]:
+        label += " shown"
+    if any(metric.kind is MetricKind.WORSE and not metric.accepted_by for metric in metrics):
+        label += " in time"
+    return label
+
+
+def _label(status: ExitStatus, counts: Counter[Kind], is_undecided: bool, metrics: Sequence[MetricVerdict]) -> str:
     if status is ExitStatus.REGRESSION:
+        fails_on_metric = any(status_of_metric(metric) is ExitStatus.REGRESSION for metric in metrics)
         return "Regression" if counts[Kind.SLOWER] or fails_on_metric else "Failure"
     if status is ExitStatus.NO_ANSWER:
         return "Undecided, no answer" if is_undecided else "No answer"
@@ -47,7 +59,7 @@ def _label(status: ExitStatus, counts: Counter[Kind], is_undecided: bool, fails_
         return "Nothing could be compared"
     if is_undecided:
         return "Undecided"
-    return f"No {'new ' * bool(counts[Kind.ACCEPTED])}regression{' shown' * bool(counts[Kind.INCONCLUSIVE])}"
+    return _label_of_a_pass(counts, metrics)
 
 
 def where_to_start(verdicts: Sequence[Verdict]) -> list[str]:
@@ -67,15 +79,8 @@ def headline(verdicts: Sequence[Verdict], strict: bool = False, remarks: Sequenc
     decided = sum(verdict.ratio is not None and verdict.kind is not Kind.INCONCLUSIVE for verdict in verdicts)
     is_undecided = len(undecided) > decided
     tally = ", ".join(f"{counts[kind]:,} {kind.value}" for kind in Kind if counts[kind])
-    metrics = [own for verdict in verdicts for own in verdict.metrics.values()]
-    fails_on_metric = any(status_of_metric(own) is ExitStatus.REGRESSION for own in metrics)
-    label = _label(status, counts, is_undecided, fails_on_metric)
-    if (
-        label.startswith("No ")
-        and status is ExitStatus.OK
-        and any(own.kind is MetricKind.WORSE and not own.accepted_by for own in metrics)
-    ):
-        label += " in time"
+    metrics = [metric for verdict in verdicts for metric in verdict.metrics.values()]
+    label = _label(status, counts, is_undecided, metrics)
     sentences = [f"{label}: {tally}", *_shortfalls(verdicts, strict)]
     to_settle = undecided if is_undecided else [v for v in undecided if status_of_time(v, strict) is not ExitStatus.OK]
     if to_settle and status is not ExitStatus.REGRESSION:

@@ -1,11 +1,9 @@
 """This module reports a set of verdicts. The conclusion comes first."""
 
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-
-import numpy as np
-import pandas as pd
 
 from bagbench.judge.patterns import common_traits
 from bagbench.judge.status import looks_much_slower
@@ -23,6 +21,7 @@ _LONGEST_NOTE = 300  # Notes are cut to this many characters, so that one long e
 _LONGEST_COLUMN_NAME = 24  # A longer name would make its column far wider than the figures.
 # Cases that decide the exit status get a list of their own, so that no others can crowd them out.
 _WIDEST_INTERVAL = 1000  # So few processes stand behind a wider one that its ends mean nothing.
+_DECIDED = (Kind.SLOWER, Kind.ACCEPTED, Kind.FASTER, Kind.SAME)  # Regressions lead, so that no cut drops them first.
 _LOST = {Reason.NOW_UNSUPPORTED: "No longer supported", Reason.NOW_SKIPPED: "No longer measured"}
 
 
@@ -36,17 +35,29 @@ def conclusion(verdicts: VerdictSet) -> str:
     return headline(verdicts.records, verdicts.strict, verdicts.remarks)
 
 
-def _geometric_means(compared: pd.DataFrame, most: int | None) -> Grid:
-    phases = (
-        compared["phase"].astype(object).fillna("all").map(str)
-        if "phase" in compared
-        else pd.Series("all", index=compared.index)
-    )
-    groups = compared["ratio"].map(np.log).groupby([compared["op"], phases]).agg(["mean", "size"])
-    cells = {key: f"{format_change(np.exp(mean))} ({size:,})" for key, mean, size in groups.itertuples()}
-    columns = [phase for phase in dict.fromkeys([*PHASES, *phases.unique()]) if phase in set(phases)]
-    rows = [[op, *(cells.get((op, phase), "") for phase in columns)] for op in compared["op"].unique()]
-    return Grid("Geometric mean of the change (cases)", ["operator"], columns, shortened(rows, most))
+def _geometric_means(verdicts: VerdictSet, most: int | None) -> Iterator[Grid]:
+    """Average only the cases that share a verdict, so that no mean can contradict one.
+
+    An inconclusive case's ratio may be mere noise, and so enters no mean.
+    """
+    ratios: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for kind in _DECIDED:
+        for verdict in verdicts.records:
+            if verdict.kind is kind and verdict.ratio is not None:
+                case = verdicts.cases[verdict.id]
+                ratios[case.op, kind.value][str(case.get("phase", "all"))].append(verdict.ratio)
+    if not ratios:
+        return
+    seen = dict.fromkeys(phase for by_phase in ratios.values() for phase in by_phase)
+    phases = [phase for phase in dict.fromkeys([*PHASES, *seen]) if phase in seen]
+    rows = [[*labels, *(_mean_cell(by_phase[phase]) for phase in phases)] for labels, by_phase in ratios.items()]
+    yield Grid("Geometric mean of the change (cases)", ["operator", "verdict"], phases, shortened(rows, most))
+
+
+def _mean_cell(ratios: Sequence[float]) -> str:
+    if not ratios:
+        return ""
+    return f"{format_change(statistics.geometric_mean(ratios))} ({len(ratios):,})"
 
 
 def interval(verdict: Verdict) -> str:
@@ -141,10 +152,9 @@ def outline(verdicts: VerdictSet, most: int | None = ROWS_SHOWN, with_warnings: 
     yield from [f"on:   {verdicts.hardware}"] * bool(verdicts.hardware)
     if with_warnings and verdicts.warnings:
         yield Listing("Warnings", verdicts.warnings)
-    if not compared.empty:
-        yield _geometric_means(compared, most)
+    yield from _geometric_means(verdicts, most)
     for kind, changes in ((Kind.SLOWER, "regressions"), (Kind.FASTER, "speed-ups")):
-        if timed[kind] and (traits := common_traits(compared, kind.value)):
+        if timed[kind] and (traits := common_traits(compared, verdicts.cases, kind.value)):
             yield Listing(f"What the {changes} have in common", traits)
         yield from _changes(kind.value.capitalize(), timed[kind], names, most)
     yield from _changes(f"Inconclusive, but {LARGE_SLOWDOWN}x or more", large, names, most)

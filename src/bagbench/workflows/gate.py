@@ -233,8 +233,14 @@ def run_gate(
         remarks=[*where_to_start(verdicts.records), *sets[0].remarks],
     )
 
-    def part_in(view: View) -> VerdictSet:
-        return replace(verdicts, records=[v for v in verdicts.records if v.id in view.history.series.column])
+    def part_in(view: View, remarks: Sequence[str]) -> VerdictSet:
+        """One machine's conclusion names only its own cases, and only its own change of state."""
+        records = [verdict for verdict in verdicts.records if verdict.id in view.history.series.column]
+        return replace(verdicts, records=records, remarks=[*where_to_start(records), *remarks])
 
     unused = accepted.unused([*against_each, *verdicts.records])
-    return Overview(verdicts, [replace(view, verdicts=part_in(view)) for view in views], [*archive.warnings, *unused])
+    # The last of `sets` may be that against the stable build, which has no view.
+    judged_views = [
+        replace(view, verdicts=part_in(view, part.remarks)) for view, part in zip(views, sets, strict=False)
+    ]
+    return Overview(verdicts, judged_views, [*archive.warnings, *unused])
