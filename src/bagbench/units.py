@@ -69,3 +69,13 @@ def read_share(raw: float | str) -> float:
             f"'{raw}' is not a threshold. Give a percentage above zero, such as 5%, or a share, such as 0.05."
         )
     return value
+
+
+def read_bytes(text: str) -> float:
+    """Read a size written as 500 B, 1.5 MB or 7GiB."""
+    size = re.fullmatch(r"(?P<number>\d+(?:\.\d+)?) *(?:(?P<prefix>[kmgt])(?P<binary>i)?)?b", text.strip().lower())
+    if not size or not float(size["number"]):
+        raise InputError(f"'{text}' is not a size. Give one above zero and without commas, such as 64 kB or 1.5 MiB.")
+    base = 1024 if size["binary"] else 1000
+    power = " kmgt".index(size["prefix"] or " ")
+    return float(size["number"]) * float(base**power)

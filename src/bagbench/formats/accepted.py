@@ -8,11 +8,11 @@ from bagbench.errors import InputError, suggest
 from bagbench.judge.acceptance import Acceptance
 from bagbench.judge.versions import release_of
 from bagbench.model import values
-from bagbench.model.metric import METRICS
+from bagbench.model.metric import METRICS, Unit
 from bagbench.sweeps.keywords import keyword_matcher
 from bagbench.sweeps.selection import where_matcher
 from bagbench.sweeps.toml import TomlFile
-from bagbench.units import read_share
+from bagbench.units import read_bytes, read_share
 
 
 def _text(raw: object) -> str:
@@ -27,11 +27,19 @@ def _build(raw: object) -> str:
     return _text(raw)
 
 
+def _is_size(raw: object) -> bool:
+    return isinstance(raw, str) and raw.strip().lower().endswith("b")
+
+
+def _largest_rise(raw: Any) -> float:
+    return read_bytes(raw) if _is_size(raw) else read_share(raw)
+
+
 _READERS: dict[str, Callable[[Any], Any]] = {
     "cases": lambda raw: keyword_matcher(_text(raw)),
     "where": lambda raw: where_matcher(_text(raw)),
     "reason": _text,
-    "up_to": read_share,
+    "up_to": _largest_rise,
     "build": _build,
     "failing": values.boolean,
     "metric": values.one_of(*METRICS),
@@ -56,6 +64,13 @@ def _entry(file: TomlFile, index: int, block: dict[str, Any]) -> Acceptance:
         raise InputError(f"{place}: has both metric and failing. Give each its own [[accept]] entry.")
     if "up_to" not in read and not read.get("failing"):
         raise InputError(f'{place}: accepts nothing. Add the largest slowdown, as up_to = "20%", or failing = true.')
+    if _is_size(block.get("up_to")):
+        if "metric" not in read or METRICS[read["metric"]].unit is not Unit.BYTES:
+            raise InputError(
+                f"{file.place('accept', index, 'up_to')}: a size cannot bound a time. "
+                'Write a share, such as "20%", or set metric = "peak_memory".'
+            )
+        read["up_to_bytes"] = read.pop("up_to")
     return Acceptance(place, **read)
 
 

@@ -68,10 +68,8 @@ def _reason(row: dict[str, Any], kind: Kind, note: str) -> Reason:
 
 def _metric(row: dict[str, Any]) -> MetricVerdict:
     numbers: dict[str, Any] = {name: float(row[name]) for name in METRIC_NUMBERS if row.get(name) is not None}
-    accepted_by = str(row.get("accepted_by") or "")
-    return MetricVerdict(
-        MetricKind(row["verdict"]), **numbers, enforced=bool(row.get("enforced")), accepted_by=accepted_by
-    )
+    texts: dict[str, Any] = {name: str(row.get(name) or "") for name in ("accepted_by", "baseline")}
+    return MetricVerdict(MetricKind(row["verdict"]), **numbers, **texts, enforced=bool(row.get("enforced")))
 
 
 def from_row(row: dict[str, Any]) -> Verdict:

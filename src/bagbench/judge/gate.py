@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from bagbench.judge.acceptance import is_suspect
 from bagbench.judge.notes import joined, why_undecided
+from bagbench.judge.rises import is_suspect, rise_in_metric
 from bagbench.judge.status import ExitStatus, rank, status_of_metric, status_of_time
 from bagbench.model.metric import TIMED_METRICS
 from bagbench.model.verdict import Kind, MetricKind, MetricVerdict, Reason, Verdict
@@ -27,8 +27,16 @@ def _severity(verdict: Verdict) -> tuple[int, ...]:
     )
 
 
-def _metric_severity(verdict: MetricVerdict) -> tuple[bool, int, bool]:
-    return verdict.base is not None, rank(status_of_metric(verdict)), verdict.kind is MetricKind.WORSE
+def _metric_severity(verdict: MetricVerdict) -> tuple[int, ...]:
+    is_worse = verdict.kind is MetricKind.WORSE
+    is_unaccepted_rise = rise_in_metric(verdict) is not None and not verdict.accepted_by
+    return (
+        verdict.base is not None,
+        rank(status_of_metric(verdict)),
+        is_worse and not verdict.accepted_by,
+        is_unaccepted_rise,
+        is_worse,
+    )
 
 
 def _worst_metrics(verdicts: Sequence[Verdict]) -> dict[str, MetricVerdict]:

@@ -211,14 +211,27 @@ class History:
         series = Series([shot.on_metric(name) for shot in self.series.snapshots[-1 - self.window :]])
         own = History(series, Thresholds(self.thresholds.of_metric(name)), self.window)
         judged = own._timed([case_id for case_id in own.last.measured if case_id in own.trends])
-        return {verdict.id: timed_verdict(name, verdict.kind.value, verdict, self.thresholds) for verdict in judged}
+        return {
+            verdict.id: timed_verdict(name, verdict.kind.value, verdict, self.thresholds, verdict.baseline)
+            for verdict in judged
+        }
 
-    def _lowest(self, name: str, now: Outcome) -> float | None:
-        """An exact metric's baseline is its lowest value in the window, so a rise does not pass by lasting."""
-        past = (shot.outcomes.get(now.case.id) for shot in self.series.snapshots[-1 - self.window : -1])
-        return min(
-            (own.exact[name] for own in past if own and name in own.exact and now.has_inputs_of(own)), default=None
-        )
+    def _exact_metric(self, name: str, now: Outcome) -> MetricVerdict:
+        """An exact metric's baseline is its lowest value in the window, so a rise does not pass by lasting.
+
+        As for a time, the baseline's build is the last one at that level.
+        """
+        past: list[tuple[str, float]] = []
+        for snapshot in self.series.snapshots[-1 - self.window : -1]:
+            outcome = snapshot.outcomes.get(now.case.id)
+            if outcome and name in outcome.exact and now.has_inputs_of(outcome):
+                past.append((snapshot.build, outcome.exact[name]))
+        if not past:
+            return exact_verdict(name, None, now.exact.get(name), self.thresholds, baseline="")
+        lowest = min(value for _, value in past)
+        top_of_level = lowest * (1 + self.thresholds.of_metric(name))
+        builds_at_level = [build for build, value in past if value <= top_of_level]
+        return exact_verdict(name, lowest, now.exact.get(name), self.thresholds, builds_at_level[-1])
 
     def _with_metrics(self, verdicts: Iterable[Verdict]) -> Iterator[Verdict]:
         timed = {name: self._timed_metric(name) for name in TIMED_METRICS}
@@ -228,7 +241,7 @@ class History:
                 if found := timed.get(name, {}).get(verdict.id):
                     metrics[name] = found
                 elif name in now.exact or name in self.thresholds.metrics:
-                    metrics[name] = exact_verdict(name, self._lowest(name, now), now.exact.get(name), self.thresholds)
+                    metrics[name] = self._exact_metric(name, now)
             yield replace(verdict, metrics=metrics)
 
     @cached_property

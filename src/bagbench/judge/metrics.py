@@ -19,20 +19,27 @@ def applies(metric: Metric, *outcomes: Outcome) -> bool:
     return all(not own.is_foreign and (own.case.on_cuda or not metric.cuda_only) for own in outcomes)
 
 
-def exact_verdict(name: str, base: float | None, new: float | None, thresholds: Thresholds) -> MetricVerdict:
+def exact_verdict(
+    name: str, base: float | None, new: float | None, thresholds: Thresholds, baseline: str
+) -> MetricVerdict:
     """With a value on one side only, there is no evidence. From zero, any rise is worse, and has no ratio."""
     limit, kind, ratio = thresholds.of_metric(name), MetricKind.INCONCLUSIVE, None
     if base is not None and new is not None:
         ratio = new / base if base else None if new else 1.0
         is_worse, is_better = new > base * (1 + limit), base > new * (1 + limit)
         kind = MetricKind.WORSE if is_worse else MetricKind.BETTER if is_better else MetricKind.SAME
-    return MetricVerdict(kind, ratio, base, new, threshold=limit, enforced=name in thresholds.metrics)
+    return MetricVerdict(
+        kind, ratio, base, new, threshold=limit, enforced=name in thresholds.metrics, baseline=baseline
+    )
 
 
-def timed_verdict(name: str, kind: str, found: Change | Verdict, thresholds: Thresholds) -> MetricVerdict:
-    """`found` was judged as a time is, on the metric's samples."""
-    figures = found.ratio, found.base_seconds, found.new_seconds, found.low, found.high, found.threshold
-    return MetricVerdict(_KINDS.get(kind, MetricKind.INCONCLUSIVE), *figures, enforced=name in thresholds.metrics)
+def timed_verdict(
+    name: str, kind: str, change: Change | Verdict, thresholds: Thresholds, baseline: str
+) -> MetricVerdict:
+    """`change` was judged as a time is, on the metric's samples."""
+    figures = change.ratio, change.base_seconds, change.new_seconds, change.low, change.high, change.threshold
+    metric_kind = _KINDS.get(kind, MetricKind.INCONCLUSIVE)
+    return MetricVerdict(metric_kind, *figures, enforced=name in thresholds.metrics, baseline=baseline)
 
 
 def timed_changes(base: Run, new: Run, ids: list[str], thresholds: Thresholds, name: str) -> dict[str, Change]:
@@ -45,14 +52,17 @@ def judge_metrics(
 ) -> Mapping[str, dict[str, MetricVerdict]]:
     """Each compared case gets a verdict on every metric that a side measured, or that the command insists on."""
     found: dict[str, dict[str, MetricVerdict]] = defaultdict(dict)
+    baseline = base.environment.torch or ""
     for name, metric in METRICS.items():
         changes = timed_changes(base, new, ids, thresholds, name) if metric.noise is Noise.TIMED else {}
         for case_id in ids:
             before, after = base.outcomes[case_id], new.outcomes[case_id]
             if change := changes.get(case_id):
-                found[case_id][name] = timed_verdict(name, change.kind, change, thresholds)
+                found[case_id][name] = timed_verdict(name, change.kind, change, thresholds, baseline)
             elif (name in thresholds.metrics or before.has(name) or after.has(name)) and applies(metric, before, after):
-                found[case_id][name] = exact_verdict(name, before.exact.get(name), after.exact.get(name), thresholds)
+                found[case_id][name] = exact_verdict(
+                    name, before.exact.get(name), after.exact.get(name), thresholds, baseline
+                )
     return found
 
 

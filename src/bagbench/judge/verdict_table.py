@@ -13,7 +13,7 @@ NUMBERS = ("ratio", "low", "high", "threshold", "base_seconds", "new_seconds")
 TEXTS = ("since", "baseline", "accepted_by")
 FLAGS = ("intermittent", "on_wall_time", "by_reference", "foreign")
 METRIC_NUMBERS = ("ratio", "base", "new", "low", "high", "threshold")
-METRIC_FIELDS = (*METRIC_NUMBERS, "enforced", "accepted_by")
+METRIC_FIELDS = (*METRIC_NUMBERS, "enforced", "accepted_by", "baseline")
 # Released columns come first, since a script may read them by position.
 _COLUMNS = ["id", "verdict", *NUMBERS, "processes", "note", "reason", *TEXTS, *FLAGS]
 _PLAIN = [name for name in _COLUMNS if name not in ("verdict", "reason")]

@@ -67,6 +67,7 @@ class MetricVerdict:
     threshold: float | None = None
     enforced: bool = False  # --metric-threshold names it, so it counts towards the exit status.
     accepted_by: str = ""
+    baseline: str = ""  # The base value is that of this build.
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,7 +38,7 @@ def _summary(metric: Metric, found: Sequence[MetricVerdict]) -> str:
     if one_sided := sum(own.base is None or own.new is None for own in found):
         sentences.append(f"A side did not measure it in {plural(one_sided, 'case')}.")
     if accepted := sum(bool(own.accepted_by) for own in found):
-        sentences.append(f"Of the worse ones, {accepted:,} {'is' if accepted == 1 else 'are'} accepted.")
+        sentences.append(f"The rise is accepted in {plural(accepted, 'case')}.")
     if counts[MetricKind.WORSE] and not found[0].enforced:
         sentences.append(f"It fails the command only with --metric-threshold {metric.name}=N%.")
     return " ".join(sentences)
