@@ -91,10 +91,15 @@ def with_program(folder, name, script):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the steps are bash")
-@pytest.mark.parametrize(("stored", "status"), [("false", 0), ("true", 1), (None, 2)])
-def test_status_1_passes_only_with_a_whole_run(checkout, tmp_path, stored, status):
-    store = f"""for out; do :; done; mkdir -p "${{out%/*}}"; echo '"partial":{stored}' > "$out"\n""" * bool(stored)
-    checkout("clone")("measure", expected=status, SHARD="1", PATH=with_program(tmp_path, "bagbench", f"{store}exit 1"))
+@pytest.mark.parametrize(
+    ("run_status", "partial", "step_status"),
+    [(1, "false", 0), (1, "true", 1), (1, None, 2), (3, "false", 0), (3, "true", 1), (3, None, 2), (2, "false", 1)],
+)
+def test_statuses_1_and_3_pass_only_with_a_whole_run(checkout, tmp_path, run_status, partial, step_status):
+    script = f"exit {run_status}"
+    if partial:
+        script = f"""mkdir shards; echo '"partial":{partial}' > shards/1.json; {script}"""
+    checkout("clone")("measure", expected=step_status, SHARD="1", PATH=with_program(tmp_path, "bagbench", script))
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the steps are bash")
@@ -125,3 +130,21 @@ def test_a_stale_nightly_is_refused(checkout, tmp_path, age, status):
 def test_the_workflows_pass_actionlint():
     done = subprocess.run(["actionlint", *ROOT.glob(".github/workflows/*")], cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="the steps are bash")
+@pytest.mark.parametrize(
+    ("runner", "visibility", "warns"),
+    [("self-hosted", "public", True), ("self-hosted", "private", False), ("github-hosted", "public", False)],
+)
+def test_a_self_hosted_runner_of_a_public_repository_gets_a_warning(checkout, runner, visibility, warns):
+    output = checkout("clone")("exposure", RUNNER_ENVIRONMENT=runner, VISIBILITY=visibility)
+    assert ("::warning" in output) == warns
+
+
+def test_no_pull_request_starts_a_job_on_the_users_runners():
+    for path in ROOT.glob(".github/workflows/*"):
+        workflow = yaml.safe_load(path.read_text())
+        triggers = workflow[True]  # YAML reads the key `on` as a boolean.
+        if any(job["runs-on"] != "ubuntu-latest" for job in workflow["jobs"].values()):
+            assert set(triggers) <= {"schedule", "workflow_dispatch"}, path.name

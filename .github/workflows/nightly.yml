@@ -1,4 +1,5 @@
 # docs/nightly.md says how to set this up. tests/test_nightly.py runs the steps that have an id, on the CPU.
+# Self-hosted runners belong in a private repository, and need version 2.327.1 or later for these actions.
 name: Nightly benchmarks
 
 on:
@@ -70,11 +71,20 @@ jobs:
       SHARD: ${{ matrix.shard }}
       SHARDS: ${{ strategy.job-total }}
     steps:
+      - id: exposure
+        name: Check that strangers cannot reach this runner
+        env:
+          VISIBILITY: ${{ github.event.repository.visibility }}
+        run: |
+          if [ "$RUNNER_ENVIRONMENT" = self-hosted ] && [ "$VISIBILITY" = public ]; then
+            echo "::warning title=Exposed runner::A pull request to this public repository can run code on this machine. Move the runner to a private copy, as docs/nightly.md describes."
+          fi
       - uses: actions/checkout@v5
       - uses: ./.github/actions/install
       - id: measure
         name: Measure the nightly in turns with the stable build
-        # Status 1 is a failed case, which the gate reports. Python gives it for a crash too, but then no whole run.
+        # Status 1 is a failed case, and 3 is one that lacked its GPU. The gate reports both.
+        # A crash can give either status too, but then no whole run.
         run: |
           out=shards/$SHARD.json
           references=(--reference "$STABLE")
@@ -85,7 +95,7 @@ jobs:
           rm -f "$out"
           bagbench run --sweep "$SWEEP" --device "$DEVICE" --shard "$SHARD/$SHARDS" --processes "$PROCESSES" \
             --build "$NIGHTLY" --index-url "$NIGHTLY_INDEX" "${references[@]}" --reference-index-url "$STABLE_INDEX" \
-            --out "$out" || [ $? = 1 ]
+            --out "$out" || [[ $? = [13] ]]
           grep -q '"partial":false' "$out"
       - uses: actions/upload-artifact@v7
         with:
