@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -67,8 +67,8 @@ def _on_values(axis: str, column: "pd.Series[Any]") -> Iterator[_Condition]:
     for value in values:
         yield _Condition(axis, _words(axis, value), column.isin([value]).to_numpy(bool), applies)
     if axis == "phase":
-        # Without a name for two phases, an axis that only the third one sets would stand in for them.
-        for pair in combinations(PHASES, 2):
+        # Neighbouring phases share work. Any other pair would only invite a fit by chance.
+        for pair in pairwise(PHASES):
             yield _Condition(axis, " or ".join(pair), column.isin(pair).to_numpy(bool), applies)
 
 
