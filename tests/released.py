@@ -1,7 +1,7 @@
 """What a release offers and stores, described in the same way for that release and for today's code.
 
 Run with a release's own interpreter, `python tests/released.py CHECKOUT FOLDER` records it. FOLDER must already hold
-sweep.toml, digests.toml and accepted.toml.
+sweep.toml, digests.toml and accepted.toml. tests/released_kinds.py records the further kinds of file.
 """
 
 import contextlib
@@ -123,7 +123,7 @@ def table_of(frame):
     return json.loads(frame.to_json(orient="records", date_format="iso", double_precision=15))
 
 
-def _call(line):
+def call(line):
     result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
     assert result.exit_code in (0, 1), f"{line}: {result.output}"
 
@@ -133,9 +133,9 @@ def _record_measurements(checkout):
 
     # The second build wraps the kernel, and calls it twice more for one case.
     slow = planted_build(Path("slow").absolute(), "rows == 11 and (real(), real())")
-    _call("run --sweep sweep.toml --out run.json")
+    call("run --sweep sweep.toml --out run.json")
     for shard in (1, 2):
-        _call(f"run --sweep sweep.toml --shard {shard}/2 --out shard-{shard}.json")
+        call(f"run --sweep sweep.toml --shard {shard}/2 --out shard-{shard}.json")
     here = Path.cwd()
     run_pytest(
         checkout,
@@ -143,17 +143,17 @@ def _record_measurements(checkout):
         *(f"--out={here / 'pytest-run.json'}", f"--benchmark-json={here / 'pytest-benchmark.json'}"),
     )
     sides = f"--base {sys.executable} --new {slow}"
-    _call(f"ab {sides} --sweep sweep.toml --out-dir sides {VERDICT_FILES.format('ab')}")
+    call(f"ab {sides} --sweep sweep.toml --out-dir sides {VERDICT_FILES.format('ab')}")
     for path in Path("sides").rglob("*.json"):
         shutil.copy(path, f"ab-{json.loads(path.read_bytes())['bagbench']['side']}.json")
     Path("history").mkdir()
-    _call(f"{EXPLAIN} {sides}")
+    call(f"{EXPLAIN} {sides}")
     builds = {"2.4.0": sys.executable, "2.5.0": slow}
     with (
         mock.patch("bagbench.engine.builds.resolve_build", lambda typed, _: builds[typed]),
         mock.patch("bagbench.cli.bisect.Path.unlink"),
     ):
-        _call(BISECT)
+        call(BISECT)
     for path in Path("search").glob("*/*"):
         if path.name != ".search.json":
             shutil.rmtree(path) if path.is_dir() else path.unlink()
@@ -163,9 +163,14 @@ def _record_measurements(checkout):
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _make_neutral(checkout):
+def make_neutral(checkout):
     """Take this machine's paths and name out of the files."""
-    swaps = {str(Path.cwd()): "/example", str(checkout): "/example/bagbench", f'"{platform.node()}"': '"host"'}
+    swaps = {
+        str(Path.cwd()): "/example",
+        str(checkout): "/example/bagbench",
+        sys.prefix: "/example/venv",
+        f'"{platform.node()}"': '"host"',
+    }
     for path in Path().rglob("*"):
         if path.suffix in (".json", ".csv", ".xml"):
             text = path.read_bytes().decode()
@@ -174,7 +179,7 @@ def _make_neutral(checkout):
             path.write_bytes(text.encode())
 
 
-def _write_json(path, value):
+def write_json(path, value):
     text = json.dumps(value, indent=0).encode() + b"\n"
     Path(path).write_bytes(gzip.compress(text, mtime=0) if path.endswith(".gz") else text)
 
@@ -191,20 +196,20 @@ def record(checkout, folder):
         offsets = torch.nn.functional.pad(lengths.flatten().cumsum(0), (1, 0))
         torch.save((torch.from_numpy(random.randint(0, 20, int(offsets[-1]))), offsets, lengths), "trace.pt")
         _record_measurements(checkout)
-        _make_neutral(checkout)
+        make_neutral(checkout)
         for line in DERIVED:
-            _call(line)
+            call(line)
         shutil.rmtree("history")
         runs = ["run", "pytest-run", "pytest-benchmark", "shard-1", "shard-2", "merged", "ab-base", "ab-new"]
-        _write_json("loaded.json.gz", {name: table_of(bagbench.load_results(f"{name}.json")) for name in runs})
+        write_json("loaded.json.gz", {name: table_of(bagbench.load_results(f"{name}.json")) for name in runs})
         shutil.copytree(checkout / "configs", "configs")
         sweeps = sorted(Path("configs").glob("*.toml"))
-        _write_json("case-ids.json.gz", {sweep.stem: listed_ids(sweep) for sweep in sweeps})
-        _write_json("node-ids.json.gz", {name: node_ids(checkout, name) for name in ("default", "dlrm")})
-        _write_json("digests.json", digests)
-        _write_json("flags.json", command_surface() | {"pytest": plugin_surface()})
-        _write_json("python.json", python_surface())
-        _make_neutral(checkout)
+        write_json("case-ids.json.gz", {sweep.stem: listed_ids(sweep) for sweep in sweeps})
+        write_json("node-ids.json.gz", {name: node_ids(checkout, name) for name in ("default", "dlrm")})
+        write_json("digests.json", digests)
+        write_json("flags.json", command_surface() | {"pytest": plugin_surface()})
+        write_json("python.json", python_surface())
+        make_neutral(checkout)
         shutil.copytree(".", folder, dirs_exist_ok=True)
 
 
