@@ -1,6 +1,6 @@
 """Holds bagbench against a release of torch. Run it with each supported release's interpreter.
 
-PYTHONPATH=src ENV/bin/python scripts/check_rules.py [CASES]
+PYTHONPATH=src ENV/bin/python scripts/check_rules.py [CASES [DEVICE]]
 
 First, torch must reject every combination that a rule says it rejects, and accept its neighbours. Then random valid
 cases over all the axes are checked against the reference, and those that do not pass are counted by their cause.
@@ -17,6 +17,7 @@ from contextlib import ExitStack
 import torch
 
 from bagbench.engine.worker import building
+from bagbench.engine.worker.process_state import ProcessState
 from bagbench.model.case import Case
 from bagbench.model.suite import built_in
 from bagbench.suites.embeddings.validity import rejected_by_torch
@@ -81,11 +82,11 @@ def wrong_rules() -> list[str]:
     return wrong
 
 
-def random_case(seed: int) -> Case:
+def random_case(seed: int, device: str = "cpu") -> Case:
     draw = random.Random(seed)
     op = draw.choice(["embedding", "embedding_bag", "embedding_bag", "sparse_lengths_weighted_sum", "dlrm"])
     while True:
-        axes = {name: draw.choice(values) for name, values in CHOICES.items()}
+        axes = {name: draw.choice(values) for name, values in CHOICES.items()} | {"device": device}
         axes |= {name: draw.choice(values) for name, values in RARE.items() if draw.random() < 0.25}
         case = case_of(op, axes if "ids_shape" in axes else {**axes, "lookups": axes["bags"] * axes["bag_size"]})
         if not case.benchmark.why_invalid(case):
@@ -94,7 +95,7 @@ def random_case(seed: int) -> Case:
 
 def problem_of(case: Case) -> str | None:
     with ExitStack() as undo:
-        building.restore_settings_later(undo)
+        undo.callback(ProcessState.current().restore)
         try:
             operator = building.build(case)
             operator.check()
@@ -132,7 +133,8 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     faults, causes = wrong_rules(), Counter()
-    for case in map(random_case, range(int(sys.argv[1]) if sys.argv[1:] else 2000)):
+    count = int(sys.argv[1]) if sys.argv[1:] else 2000
+    for case in (random_case(seed, *sys.argv[2:3]) for seed in range(count)):
         if may_crash(case):
             causes["not tried: 2-D ids with include_last_offset"] += 1
             continue

@@ -13,6 +13,7 @@ from test_wrong_kernels import one_thread, plant, seeded, with_gradient  # noqa:
 
 from bagbench import load_results
 from bagbench.engine.worker import building
+from bagbench.engine.worker.process_state import ProcessState
 from bagbench.model.case import Case
 from bagbench.model.operator import WrongResult
 from bagbench.suites.embeddings.inputs.lookup import draw_lookup
@@ -27,7 +28,7 @@ pytestmark = pytest.mark.usefixtures("one_thread")
 @pytest.fixture(autouse=True)
 def settings_put_back():
     with ExitStack() as undo:
-        building.restore_settings_later(undo)
+        undo.callback(ProcessState.current().restore)
         yield
 
 

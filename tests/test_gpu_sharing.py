@@ -70,6 +70,10 @@ def test_a_family_that_does_not_fit_is_measured_member_by_member(cli):
     )
 
 
+def test_a_run_in_which_no_case_had_room_lacks_evidence_and_is_no_bad_input(cli):
+    assert cli("run", "mine.py:large", "size=3", "device=cuda", "--processes=1").exit_code == 3
+
+
 def test_a_reference_leaves_a_full_gpu_to_the_build(cli, monkeypatch):
     reference = Variant("reference", is_reference=True)  # A typed reference would not get the simulation's PYTHONPATH.
     monkeypatch.setattr("bagbench.engine.builds.reference_variants", lambda *_: [reference])

@@ -12,6 +12,7 @@ from own_code import kernel, sweep_in
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from bagbench.engine.worker import building
+from bagbench.engine.worker.process_state import ProcessState
 from bagbench.model.case import Case
 from bagbench.render.script import reproducer
 
@@ -58,7 +59,7 @@ def process_put_back(monkeypatch):
     monkeypatch.setitem(sys.modules, "bagbench", sys.modules["bagbench"])
     monkeypatch.setattr(sys, "path", list(sys.path))
     with ExitStack() as undo:
-        building.restore_settings_later(undo)
+        undo.callback(ProcessState.current().restore)
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         yield
 
@@ -142,7 +143,7 @@ def test_the_scripts_of_random_cases_make_the_timed_calls():
         if RULES["may_crash"](case) or RULES["problem_of"](case):
             continue  # Only a case that was timed gets a script.
         with ExitStack() as undo:
-            building.restore_settings_later(undo)
+            undo.callback(ProcessState.current().restore)
             assert_same_calls(case)
 
 

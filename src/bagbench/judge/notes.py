@@ -14,6 +14,7 @@ _CAUSES = {
 }
 # Each remedy would settle a case that is inconclusive for that reason.
 REMEDIES = {
+    Reason.NOW_SKIPPED: "a free GPU",
     Reason.NOISY: "`bagbench ab`",
     Reason.TOO_FEW_PAIRS: "a larger --budget",
     Reason.NEAR_THRESHOLD: "another --threshold",

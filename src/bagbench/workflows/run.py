@@ -56,7 +56,9 @@ def run_sweep(
 
 def require_something_measured(run: Run, sweep: Sweep) -> None:
     """Refuse a run that timed nothing, or nothing on a device that the sweep requires."""
-    tried = {outcome.case["device"] for outcome in run.having("measured") + run.having("failed")}
+    # A case that found its GPU full or taken is missing evidence, and no mistake in the call.
+    lacking_gpu = [outcome for outcome in run.outcomes.values() if outcome.lacked_gpu]
+    tried = {outcome.case["device"] for outcome in run.having("measured") + run.having("failed") + lacking_gpu}
     idle = sweep.required_devices & {case["device"] for case in sweep.cases} - tried
     if idle or not tried:
         where = f"on {', '.join(sorted(idle))}" if idle else "here"
