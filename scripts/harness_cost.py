@@ -1,8 +1,10 @@
 """Measures what the harness itself costs. Run it on an otherwise idle machine.
 
-python scripts/harness_cost.py [default] [release] [quick] [upstream] [overhead] [scaling]
+python scripts/harness_cost.py [default] [release] [quick] [kernel] [ab] [upstream] [overhead] [scaling]
 """
 
+import compileall
+import json
 import multiprocessing
 import os
 import statistics
@@ -10,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -24,7 +27,7 @@ from bagbench.model.variant import Variant
 
 ROOT = Path(__file__).resolve().parents[1]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--benchmark-only"]
-RELEASE = "8c611b5"
+RELEASE = "ca00cb1"
 RIVAL = """
 import torch, torch.nn.functional as F
 from torch.utils.benchmark import Timer
@@ -32,6 +35,23 @@ for dtype in (torch.float32, torch.bfloat16):
     table = torch.randn(1_000_000, 128, dtype=dtype, requires_grad=True)
     ids, offsets = torch.randint(1_000_000, (10_240,)), torch.arange(0, 10_240, 20)
     print(Timer("F.embedding_bag(ids, table, offsets, mode='sum')", globals=globals()).blocked_autorange())
+"""
+KERNEL = """
+import torch, torch.nn.functional as F
+def my_bag(ids, table, offsets, mode="sum", **rest):
+    edges = F.pad(offsets, (0, 1), value=len(ids))
+    rows = F.embedding(ids, table)
+    return rows.new_zeros(len(offsets), table.shape[1]).index_add(0, torch.repeat_interleave(edges.diff()), rows)
+def as_fast(*arguments, **options):
+    return F.embedding_bag(*arguments, **options)
+"""
+KERNEL_RIVAL = """
+import sys, torch, torch.nn.functional as F, mine
+from torch.utils.benchmark import Timer
+table = torch.randn(100_000, 64, requires_grad=True)
+ids, offsets = torch.randint(100_000, (10_240,)), torch.arange(0, 10_240, 20)
+for bag in (F.embedding_bag, getattr(mine, sys.argv[1])):
+    print(Timer("bag(ids, table, offsets, mode='sum')", globals=globals()).blocked_autorange())
 """
 
 
@@ -45,7 +65,7 @@ def cost(command: list[str], folder: Path = ROOT) -> tuple[float, float]:
         except psutil.NoSuchProcess:
             continue
         time.sleep(0.1)
-    if process.returncode:
+    if process.returncode not in (0, 1):  # A comparison that finds a slower case exits 1.
         sys.exit(f"{' '.join(command)} exited with {process.returncode}")
     return time.monotonic() - start, peak / 1e9
 
@@ -70,21 +90,25 @@ def twins(path: Path) -> str:
     return f"{(gaps <= 0.05).sum()} of {len(gaps)} twins within 5%, the worst {gaps.max():.1%} apart"
 
 
-def release(scratch: Path) -> None:
-    """The release's `default` in its own checkout and in this one, and today's `default`, in turns."""
+def check_out_release(folder: Path) -> None:
     archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True).stdout
-    subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
-    released = scratch / "configs" / "default.toml"
-    jobs = {RELEASE: (scratch, released), "its cases here": (ROOT, released), "default here": (ROOT, "default")}
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    compileall.compile_dir(folder / "src", quiet=2)
+
+
+def release(scratch: Path) -> None:
+    """`default` in the release's checkout and in this one, in turns."""
+    check_out_release(scratch)
+    jobs = {RELEASE: (scratch, "default"), "here": (ROOT, "default")}
     seconds = {name: [] for name in jobs}
-    for turn in range(3):
+    for turn in range(2):
         paths = {name: scratch / f"{name}.json" for name in jobs}
         for name in [*jobs][turn:] + [*jobs][:turn]:
             folder, sweep = jobs[name]
             words = [*PYTEST, "benchmarks", f"--sweep={sweep}", f"--out={paths[name]}"]
             seconds[name].append(cost(["env", f"PYTHONPATH={folder / 'src'}", *words], folder)[0])
             print(f"  {name}: {seconds[name][-1]:.1f} s, {twins(paths[name])}", flush=True)
-        verdicts = compare_runs(paths[RELEASE], paths["its cases here"]).dropna(subset="ratio")
+        verdicts = compare_runs(paths[RELEASE], paths["here"]).dropna(subset="ratio")
         level = statistics.geometric_mean(verdicts["ratio"])
         print(f"  against the release's run: {verdicts['verdict'].value_counts().to_dict()}, {level:.3f} in the mean")
     for name, own in seconds.items():
@@ -98,6 +122,29 @@ def quick(scratch: Path) -> None:
     seconds = [[cost(command, scratch)[0] for command in commands] for _ in range(7)]
     script, ours = map(statistics.median, zip(*seconds, strict=True))
     print(f"time: {ours:.1f} s, and the script {script:.1f} s, so {ours / script:.2f} times as long")
+
+
+def kernel(scratch: Path) -> None:
+    """`ab` of one case with a user's kernel, and the script that it is to replace, in turns."""
+    (scratch / "mine.py").write_text(KERNEL)
+    for name in ("my_bag", "as_fast"):
+        ours = [sys.executable, "-m", "bagbench", "ab", "embedding_bag", f"--new-set=impl=mine.py:{name}"]
+        commands = [[sys.executable, "-c", KERNEL_RIVAL, name], ours]
+        scripts, comparisons = zip(*([cost(words, scratch)[0] for words in commands] for _ in range(7)), strict=True)
+        script, comparison = statistics.median(scripts), statistics.median(comparisons)
+        print(f"{name}: ab took {', '.join(f'{seconds:.1f}' for seconds in comparisons)} s")
+        print(f"  the script took {script:.1f} s at the median, and ab {comparison / script:.2f} times as long")
+
+
+def ab(scratch: Path) -> None:
+    """`ab` of the build with itself on `default`, here and in the release."""
+    check_out_release(scratch)
+    words = ["-m", "bagbench", "ab", "--device=cpu", "--base", sys.executable, "--new", sys.executable]
+    for name, folder in (("here", ROOT), (RELEASE, scratch)):
+        files = [f"--out-dir={scratch}", f"--json={scratch / 'verdicts.json'}"]
+        seconds, peak = cost(["env", f"PYTHONPATH={folder / 'src'}", sys.executable, *words, *files], folder)
+        verdicts = Counter(case["verdict"] for case in json.loads((scratch / "verdicts.json").read_text())["cases"])
+        print(f"{name}: {seconds:.0f} s, {peak:.2f} GB, {dict(verdicts)}", flush=True)
 
 
 def upstream(scratch: Path) -> None:
@@ -165,7 +212,7 @@ def scaling(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (default, release, quick, upstream, scaling, overhead)}
+    checks = {check.__name__: check for check in (default, release, quick, kernel, ab, upstream, scaling, overhead)}
     with tempfile.TemporaryDirectory() as folder:
         for name in sys.argv[1:] or checks:
             checks[name](Path(folder))

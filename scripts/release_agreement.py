@@ -39,24 +39,25 @@ class OldRequest(dict):
     """A request in the release's protocol."""
 
     def encode(self, slot: int) -> bytes:
-        return json.dumps(self).encode() + b"\n"
+        return json.dumps({**self, "slot": slot}).encode() + b"\n"
 
     def read_reply(self, line: bytes) -> dict:
         return json.loads(line)
 
 
 def ratio(old: Worker, new: Worker, case: Case, cores: list[int]) -> float:
-    old.ask(OldRequest(request="prepare", case=case.to_dict(), cores=cores, check=False), 60)
-    new.ask(protocol.Prepare.of(case, cores, check=False), 60)
-    old.ask(OldRequest(request="warm_up"), 60)
-    calls = max(1, round(0.0005 / new.ask(protocol.WarmUp(), 60).value))
+    prepare = protocol.Prepare.of(case, cores, check=False)
+    old.ask(OldRequest(request="Prepare", **vars(prepare)), 60)
+    new.ask(prepare, 60)
+    old.ask(OldRequest(request="WarmUp"), 60)
+    calls = max(1, round(0.0005 / new.ask(protocol.WarmUp(cores), 60).value))
     sides = {
-        "old": lambda: old.ask(OldRequest(request="block", calls=calls, rewarm=calls // 4, slowdown=0), 60),
+        "old": lambda: old.ask(OldRequest(request="TakeSamples", calls=calls, rewarms=[calls // 4]), 60)["samples"][0],
         "new": lambda: new.ask(protocol.TakeSamples(calls, [calls // 4]), 60).samples[0],
     }
     order = random.sample(list(sides), 2)
     turns = [{side: sides[side]()["seconds"] for side in order} for _ in range(TURNS)]
-    old.ask(OldRequest(request="release"), 60)
+    old.ask(OldRequest(request="Release"), 60)
     new.ask(protocol.Release(), 60)
     return statistics.median(turn["new"] / turn["old"] for turn in turns)
 
@@ -66,7 +67,7 @@ def main(folder: Path) -> int:
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     variables, cores, ratios = host.worker_variables(Variant(), "retain"), host.ranked_cores()[:1], defaultdict(list)
     for _ in range(PAIRS):
-        with mock.patch("bagbench.engine.process.BOOT", folder / "src/bagbench/measure/worker/boot.py"):
+        with mock.patch("bagbench.engine.process.BOOT", folder / "src/bagbench/engine/worker/boot.py"):
             old = Worker(sys.executable, variables)
         new = Worker(sys.executable, variables)
         for case in (case for case in CASES if not case.benchmark.why_invalid(case)):

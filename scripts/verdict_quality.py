@@ -69,7 +69,7 @@ def planted() -> None:
 
 def fine() -> None:
     ids = halves()[0]
-    report_planted("3%, paired, threshold 2%, 10 minutes", 0.03, [paired(dict.fromkeys(ids, 0.03), 0.02, 600)], [ids])
+    report_planted("2%, paired, threshold 1%, 10 minutes", 0.02, [paired(dict.fromkeys(ids, 0.02), 0.01, 600)], [ids])
 
 
 def distant_pairs(paths: list[Path]) -> list[tuple[Path, Path]]:

@@ -1,89 +1,146 @@
-"""A machine that draws its samples, behind the engine's interface, so that `ab`'s own loop and statistics run on it.
+"""Workers that draw their samples, behind the real protocol, so that the engine's own schedule and rules run on them.
 
-Its noise is none that the estimator assumes: it is skewed, differs from case to case, and comes in bursts.
+Their noise is none that the estimator assumes: it is skewed, differs from case to case, and comes in bursts. The first
+calls of a turn find cold caches, and a warm-up can read far too slow.
 """
 
 import math
 from collections import Counter
+from contextlib import ExitStack
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 
-from bagbench.engine.groups import Cost
-from bagbench.engine.loop import measure
-from bagbench.engine.schedule import TurnPlan
+from bagbench.engine import protocol
+from bagbench.engine.engine import started
+from bagbench.engine.schedule import RANDOM
 from bagbench.judge.changes import measure_changes
 from bagbench.judge.thresholds import Thresholds
 from bagbench.model.case import Case
-from bagbench.model.environment import Environment
 from bagbench.model.run import Run
-from bagbench.model.samples import Outcome, Replicate
 from bagbench.model.settings import Settings
-from bagbench.workflows.ab import paired_settings
+from bagbench.model.sweep import Sweep
+from bagbench.model.variant import Variant
+from bagbench.workflows.ab import paired_plan
 from bagbench.workflows.until_decided import UntilDecided
+
+MOOD_SECONDS = 0.05  # A neighbour comes or goes this often.
+BUILD_SECONDS = 0.02
 
 
 def steady(factor):
-    return lambda random, shape: np.full(shape, factor)
+    return lambda random, count: factor * count
 
 
 def at_random(period, mean):
     """One call in `period` is so slow that the mean grows by the factor `mean`."""
-    return lambda random, shape: 1 + (mean - 1) * period * (random.random(shape) < 1 / period)
+    return lambda random, count: count + (mean - 1) * period * random.binomial(count, 1 / period)
+
+
+class SimulatedWorker:
+    alive = True
+    suspended_seconds = 0.0
+
+    def __init__(self, machine, is_new):
+        self.machine, self.is_new = machine, is_new
+
+    def send(self, request, slot):
+        pass
+
+    def receive(self, request, timeout):
+        machine = self.machine
+        match request:
+            case protocol.TakeSamples():
+                return self._take_samples(request)
+            case protocol.DescribeBuild():
+                machine.now += machine.startup_seconds / 2
+                return protocol.Facts({"torch": "2.13.0", "torch_commit": None})
+            case protocol.Prepare():
+                self.number = request.parameters["seed"]
+                self.layout = 1 + machine.layout_noise[self.number] * machine.random.exponential()
+                self.fault = machine.faults[self.number] if self.is_new else steady(1.0)
+                machine.spend(self.number, BUILD_SECONDS)
+                return protocol.Prepared("digest", 4, 1, 1, True, {}, {}, 0.0, {})
+            case protocol.WarmUp():
+                fastest = min(self.fault(machine.random, 1) for _ in range(4))
+                return protocol.Amount(machine.call_seconds[self.number] * fastest * machine.random.uniform(1, 1.8))
+            case protocol.Release():
+                return protocol.Released(False)
+            case protocol.MeasureCopy():
+                return protocol.Facts({"gb_per_second": 1.0, "cache_bytes": 1})
+        return protocol.Amount(1e-6)
+
+    ask = ask_fresh = receive
+
+    def _take_samples(self, request):
+        machine, random = self.machine, self.machine.random
+        (rewarm,) = request.rewarms
+        is_busy = machine.is_busy()
+        call = machine.call_seconds[self.number] * self.layout * (1.5 if is_busy else 1.0)
+        cold_calls = 0.5**rewarm * 2 * (1 - 0.5**request.calls)  # Each call finds half of what the last one missed.
+        coldness = 1 + machine.coldness * cold_calls / request.calls
+        jitter = 1 + random.gamma(0.5, 0.24 if is_busy else 0.06)
+        seconds = call * self.fault(random, request.calls) * coldness * jitter
+        seconds += random.poisson(seconds * (4 if is_busy else 0.3)) * 0.003  # No worker can see these stalls.
+        machine.spend(self.number, seconds + rewarm * call + 2e-4)
+        return protocol.Samples([{"seconds": seconds / request.calls, "yardstick": 1.0}], seconds)
+
+    def pause(self):
+        pass
+
+    resume = close = pause
 
 
 class Machine:
-    def __init__(self, seed, call_seconds, faults, bursts=0.0, startup_seconds=2.0, noise=0.01):
-        self.random, self.bursts, self.startup_seconds = np.random.default_rng(seed), bursts, startup_seconds
-        self.cases = [Case({"op": "embedding", "seed": number}) for number in range(len(call_seconds))]
-        self.shapes = {
-            case.id: (seconds, fault, noise * self.random.lognormal(0, 0.4))
-            for case, seconds, fault in zip(self.cases, call_seconds, faults, strict=True)
-        }
-        self.pools = [
-            SimpleNamespace(outcomes={case.id: Outcome(case) for case in self.cases}, environment=Environment())
-            for _ in range(2)
-        ]
-        self.passes, self.costs = 0, {}
+    def __init__(self, seed, call_seconds, faults, bursts=0.0, startup_seconds=2.0, noise=0.01, coldness=0.5):
+        self.seed, self.random = seed, np.random.default_rng(seed)
+        self.call_seconds, self.faults = call_seconds, faults
+        self.bursts, self.startup_seconds, self.coldness = bursts, startup_seconds, coldness
+        self.cases = [Case({"op": "embedding", "rows": 9, "seed": number}) for number in range(len(call_seconds))]
+        self.layout_noise = noise * self.random.lognormal(0, 0.4, len(self.cases))
+        self.now = 0.0
         self.spent = Counter()
+        self.forecasts = []  # Each is the time of a progress report, and the report.
+        self._mood = (0.0, False)
 
-    def live_ids(self):
-        return list(self.shapes)
+    def spend(self, number, seconds):
+        self.now += seconds
+        self.spent[number] += seconds
 
-    def _replicate(self, case, turns):
-        seconds, fault, noise = self.shapes[case.id]
-        random = self.random
-        plan = TurnPlan.choose(paired_settings(Settings()), seconds * fault(random, 1).min(), False, 2)
-        turns = turns or plan.turns
-        is_busy = np.repeat(random.random(turns // 20 + 1) < self.bursts, 20)[:turns]
-        speed = np.exp(random.normal(0, 0.1)) * (1 + 0.5 * is_busy)
-        total = 0.0
-        for pool, change in zip(self.pools, (steady(1.0), fault), strict=True):
-            layout = 1 + noise * random.exponential()
-            jitter = 1 + random.gamma(0.5, 0.04 + 0.2 * is_busy)
-            block = seconds * change(random, (turns, plan.calls)).sum(axis=1) * layout * speed * jitter
-            stalls = random.poisson(block * (0.5 + 40 * is_busy)) * 0.003  # Another program takes the core.
-            singles = change(random, plan.single_calls)
-            uneven = singles.mean() / np.median(singles) * (1 + 0.02 * random.exponential()) if len(singles) else None
-            outcome = pool.outcomes[case.id]
-            samples, yardsticks = ((block + stalls) / plan.calls).tolist(), {"calls": 1.0, "gathers": 1.0}
-            outcome.replicates.append(Replicate(self.passes, samples, yardsticks, unevenness=uneven))
-            outcome.status, outcome.calls_per_sample = "measured", plan.calls
-            total += (block + stalls).sum() * (1 + plan.rewarm / plan.calls) + 2e-4 * turns
-        self.costs[case.id] = Cost(total + 0.05, total, total / turns)
-        self.spent[case.id] += total + 0.05
+    def is_busy(self):
+        if self.now > self._mood[0]:
+            self._mood = self.now + self.random.exponential(MOOD_SECONDS), self.random.random() < self.bursts
+        return self._mood[1]
 
-    def run_pass(self, plan, task):
-        for case in (case for case in self.cases if case.id in plan):
-            self._replicate(case, plan[case.id])
-            yield case.id
-        self.passes += 1
+    def _in_place_of_the_real_one(self):
+        clock = SimpleNamespace(perf_counter=lambda: self.now)
+        stand_ins = {
+            "pool.Worker": lambda python, variables: SimulatedWorker(self, "IS_NEW" in variables),
+            "hold.time": clock,
+            "keeper.time": clock,
+            "host.ranked_cores": lambda: [0],
+            "host.describe_machine": dict,
+            "host.free_memory": lambda: 10**12,
+            "host.cache_bytes": lambda: 1,
+            "host.allocator_policy": lambda *_: "system",
+            "host.worker_variables": lambda variant, *_: variant.variables,
+        }
+        stack = ExitStack()
+        for name, stand_in in stand_ins.items():
+            stack.enter_context(mock.patch(f"bagbench.engine.{name}", stand_in))
+        return stack
 
     def compare(self, threshold=0.05, budget=None):
-        """Each case's change, in order."""
-        runs = [Run(pool.outcomes, pairing="one", method=1) for pool in self.pools]
-        measure(self, UntilDecided(*runs, Thresholds(threshold), budget, len(self.cases)), lambda progress: None)
-        return list(measure_changes(*runs, list(self.shapes), Thresholds(threshold)).values())
+        """Return each case's change, in order."""
+        RANDOM.seed(self.seed)
+        sides = Variant("base"), Variant("new", variables={"IS_NEW": "1"})
+        plan = paired_plan(Sweep("simulated", tuple(self.cases)), sides, Settings())
+        with self._in_place_of_the_real_one(), started(plan) as engine:
+            runs = [Run(pool.outcomes, pairing="one", method=1) for pool in engine.pools]
+            rule = UntilDecided(*runs, Thresholds(threshold), budget)
+            engine.measure(rule, lambda progress: self.forecasts.append((self.now, progress())))
+        return list(measure_changes(*runs, [case.id for case in self.cases], Thresholds(threshold)).values())
 
 
 def spread_of_times(count):

@@ -10,10 +10,12 @@ import pytest
 import torch
 from helpers import DATA, change_environment, planted, planted_build, simulated_night, small_bags, wait_for
 
+from bagbench.engine.engine import started
+from bagbench.engine.hold import Hold
 from bagbench.engine.host import describe_machine
-from bagbench.engine.loop import started
+from bagbench.engine.plan import Plan
 from bagbench.engine.protocol import TakeSamples
-from bagbench.engine.turns import take_turns
+from bagbench.engine.stopping import FixedPasses
 from bagbench.formats.writer import write_run
 from bagbench.model.case import Case
 from bagbench.model.settings import Settings
@@ -28,7 +30,7 @@ assert "FROM_PARENT" not in "".join(sys.path)
 if rows == 11: time.sleep(0.001)
 if rows == 13: return real() + 1
 sys.calls = getattr(sys, "calls", 0) + 1
-if rows == 12 and sys.calls % 10 == 0: time.sleep(0.005)
+if rows == 12 and sys.calls % 400 == 0: time.sleep(0.1)
 """
 
 
@@ -52,7 +54,7 @@ def test_ab_finds_what_was_planted_and_compare_agrees_later(cli, write_sweep, tm
     assert [case["verdict"] for case in document["cases"]] == ["same", "slower", "slower", "failed"]
     assert ["intermittent" in case["note"] for case in document["cases"]] == [False, False, True, False]
     assert (result.exit_code, document["paired"]) == (1, True)
-    assert all(5 <= case["processes"] < 20 for case in document["cases"][:2])
+    assert all(2 <= case["processes"] <= 12 for case in document["cases"][:2])
     cli("compare", document["base"]["path"], document["new"]["path"], "--threshold", "100%", "--json", "later.json")
     assert json.loads(Path("later.json").read_text()) == document
     assert not multiprocessing.active_children()
@@ -63,21 +65,20 @@ def test_ab_finds_what_was_planted_and_compare_agrees_later(cli, write_sweep, tm
 def test_sides_alternate_fairly_and_the_idle_one_is_stopped(monkeypatch):
     case = Case({"op": "embedding", "rows": 100, "lookups": 8})
     order = []
-    with started(Sweep("one", (case,)), [Variant("a"), Variant("b")], Settings(processes=1)) as engine:
-        ask = engine.ask
+    settings = Settings(processes=1, min_rounds=64, max_time=0)
+    ask = Hold.ask
 
-        def watched(subject, request, **options):
-            reply = ask(subject, request, **options)
-            if isinstance(request, TakeSamples):
-                order.append(subject.pool.variant.name)
-                (idle,) = (
-                    other.worker._process.pid for other in engine.groups[case.id].subjects if other is not subject
-                )
-                wait_for(lambda: psutil.Process(idle).status() == psutil.STATUS_STOPPED)
-            return reply
+    def watched(hold, subject, request):
+        reply = ask(hold, subject, request)
+        if isinstance(request, TakeSamples):
+            order.append(subject.pool.variant.name)
+            (idle,) = (other.worker._process.pid for other in hold.live if other is not subject)
+            wait_for(lambda: psutil.Process(idle).status() == psutil.STATUS_STOPPED)
+        return reply
 
-        monkeypatch.setattr(engine, "ask", watched)
-        list(engine.run_pass({case.id: 64}, take_turns))
+    monkeypatch.setattr(Hold, "ask", watched)
+    with started(Plan(Sweep("one", (case,)), [Variant("a"), Variant("b")], settings)) as engine:
+        engine.measure(FixedPasses(settings), lambda progress: None)
     assert Counter(zip(order[::2], order[1::2], strict=True)) == {("a", "b"): 32, ("b", "a"): 32}
     assert 1 <= sum(first == second for first, second in itertools.pairwise(order)) <= 7  # only where the lead changes
 
@@ -138,5 +139,6 @@ def test_a_sleeping_case_on_a_slow_import_is_confirmed_and_starves_nobody(cli, t
     words = "--base", sys.executable, "--new", new, "--budget", "40ms", "--threshold", "900%", "--json", "gate.json"
     result = cli("gate", "history/1.json", "--history", "history", *words)
     verdicts = json.loads(Path("gate.json").read_text())["cases"]
-    assert [(case["verdict"], case["processes"]) for case in verdicts] == [("same", 5), ("same", 5), ("slower", 5)]
+    assert [case["verdict"] for case in verdicts] == ["same", "same", "slower"]
+    assert all(2 <= case["processes"] <= 5 for case in verdicts)
     assert (result.exit_code, verdicts[2]["note"]) == (1, "")

@@ -10,7 +10,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from bagbench.engine import capacity
 from bagbench.engine import gpu as gpu_state
-from bagbench.engine.protocol import Closing, Profile, Samples
+from bagbench.engine.protocol import Profile, Samples
 from bagbench.engine.turns import to_replicate
 from bagbench.engine.worker import clocks, memory, profiling
 from bagbench.engine.worker.building import build as build_operator
@@ -233,8 +233,8 @@ def test_both_sides_must_fit_the_gpu():
 
 def cuda_run(clock_samples, pairing=None, name="H100", **state):
     case = Case({"op": "embedding", "device": "cuda"})
-    reply = Samples([{**sample, "yardstick": 1.0} for sample in clock_samples], preempted=0, seconds=1)
-    replicates = [to_replicate(process, [reply], Closing(None, 1.0), state) for process in range(6)]
+    reply = Samples([{**sample, "yardstick": 1.0} for sample in clock_samples], elapsed=1)
+    replicates = [to_replicate(process, [reply], 1.0, state) for process in range(6)]
     for replicate in replicates:
         replicate.samples = [seconds * (1 + replicate.process / 1e4) for seconds in replicate.samples]
     environment = Environment(cpu="Some CPU", gpus=(Gpu(name),))

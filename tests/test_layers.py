@@ -48,4 +48,4 @@ def test_only_a_suite_names_its_operators_implementations_and_axes():
         for node in ast.walk(ast.parse(file.read_bytes()))
         if isinstance(node, ast.Constant) and node.value in names
     }
-    assert (len(files) > 100, found) == (True, set())
+    assert (len(files) > 100, found) == (True, {("process_state.py", "deterministic")})  # That is cuDNN's setting.

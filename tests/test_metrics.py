@@ -123,4 +123,4 @@ def test_a_worker_is_replaced_only_if_a_kernel_left_memory_in_it(tmp_path, phase
     (case,) = sweep_in(tmp_path, source, op="embedding_bag", rows=10, phase=phase, impl="mine.py:mine").cases
     worker = Handlers()
     worker.answer(Prepare.of(case, [], check=True))
-    assert worker.answer(Release()).left_memory == keeps
+    assert worker.answer(Release()).is_spoiled == keeps

@@ -128,9 +128,7 @@ def test_what_would_come_to_nothing_is_refused_before_measuring(monkeypatch, giv
 )
 def test_every_number_has_a_limit(option):
     values = {option: 10**9, option.removeprefix("--"): 10**9}
-    config = SimpleNamespace(
-        invocation_params=SimpleNamespace(args=[f"{option}=1000000000"]), getini=lambda _: [], getoption=values.get
-    )
+    config = SimpleNamespace(stash={options._TYPED_OPTIONS: {option}}, getoption=values.get)
     with pytest.raises(InputError, match=f"{option}=.*The limit is"):
         options.read_settings(config, None)
 

@@ -148,13 +148,13 @@ def test_a_rank_that_dies_as_it_starts_is_no_hang(cli, tmp_path, monkeypatch):
 
 @needs_two_cores
 def test_the_placement_is_measured_once_for_all_processes(cli, monkeypatch):
-    placements, ask = [], Worker.ask
+    placements, send = [], Worker.send
 
     def noting(worker, request, *rest):
         placements.extend([request.parameters["placement"]] if isinstance(request, Prepare) else [])
-        return ask(worker, request, *rest)
+        send(worker, request, *rest)
 
-    monkeypatch.setattr(Worker, "ask", noting)
+    monkeypatch.setattr(Worker, "send", noting)
     cli("run", "dlrm", "tables=2", "rows=10", "ranks=2", "placement=measured", "--processes=2", "--max-time=0.01")
     assert (placements[0], sorted(placements[1])) == ("measured", [0, 1])
 

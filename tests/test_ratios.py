@@ -71,7 +71,7 @@ def test_a_noisy_or_busy_machine_gets_a_warning(wander, waited, warning):
     run = run_of(bags(10, 20), wander=wander)
     for replicate in (own for outcome in run.outcomes.values() for own in outcome.replicates):
         replicate.preempted = waited
-    assert re.findall(r"Warning: The machine \w+ (\w+)", render_run(run)) == [warning] * bool(warning)
+    assert re.findall(r"Warning: The machine \w+ (?:too )?(\w+)", render_run(run)) == [warning] * bool(warning)
 
 
 @pytest.mark.parametrize(

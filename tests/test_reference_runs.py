@@ -3,7 +3,6 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -11,8 +10,9 @@ from helpers import planted_build, small_bags
 from referenced import CASES, night, slow, stored
 
 from bagbench import load_results
-from bagbench.engine.stopping import FixedPasses
+from bagbench.engine.stopping import Measurements
 from bagbench.formats.reader import read_run
+from bagbench.model.settings import Settings
 from bagbench.model.sweep import Shard
 from bagbench.workflows.until_precise import UntilPrecise
 
@@ -126,5 +126,5 @@ def test_only_a_noisy_ratio_gets_more_passes_however_large_another_is(passes, pl
         for own, other in zip(*(side.outcomes[case_id].replicates for side in (run, *run.references)), strict=True):
             own.samples = [(3 if case_id == ids[0] else 1) * sample for sample in other.samples]
     run.outcomes[ids[1]].replicates[0].samples = [1.0] * 8
-    engine = SimpleNamespace(passes=passes, live_ids=lambda: ids)
-    assert list(UntilPrecise(run, FixedPasses(12)).next_pass(engine)) == [ids[place] for place in planned]
+    seen = Measurements(passes, ids, {}, 0.0)
+    assert list(UntilPrecise(run, Settings(), True).next_pass(seen)) == [ids[place] for place in planned]

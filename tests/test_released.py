@@ -273,7 +273,10 @@ def conclusions_in(path):
 @pytest.mark.parametrize(("name", "line"), released_kinds.JUDGING.items(), ids=released_kinds.JUDGING)
 def test_stored_runs_of_each_kind_get_the_verdicts_that_the_release_gave(kinds, name, line):
     kinds(f"{line} --json today.json")
-    assert conclusions_in(Path("today.json")) == conclusions_in(KINDS / f"{name}.json")
+    expected = conclusions_in(KINDS / f"{name}.json")
+    if name.endswith("nights"):  # Other programs took up to 40% of these nights, which the release let pass undecided.
+        expected["exit_status"] = 3
+    assert conclusions_in(Path("today.json")) == expected
     assert keys_of(KINDS / f"{name}.json") - keys_of(Path("today.json")) == set()
 
 

@@ -60,7 +60,8 @@ def test_a_slow_machine_and_a_new_numpy_are_no_change(cli, tmp_path):
     assert "Change points" not in report
     assert not re.search("slower|faster", report.splitlines()[0])
     # The times as measured did rise by half, so it is the correction that holds the change near zero.
-    assert abs(float(re.search(r"embedding_bag\s+([-+][\d.]+)% \(3\)", report)[1])) < 15
+    changes = re.findall(r"([-+][\d.]+)%\s+[-+][\d.]+% to ", report)
+    assert len(changes) == 3 and all(abs(float(change)) < 15 for change in changes)
 
 
 def test_versions_stand_in_version_order(cli, tmp_path):

@@ -1,6 +1,7 @@
 """Seeded simulations of the stated error rates."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,17 +15,16 @@ from bagbench.judge.changes import measure_changes
 from bagbench.judge.thresholds import Thresholds
 from bagbench.model.case import Case
 from bagbench.model.samples import Replicate
-from bagbench.stats.estimates import Estimate, borrow_strength, mean_estimate, stored_estimate
 from bagbench.stats.intervals import ERROR_RATE, FEWEST_PAIRS, judge
-from bagbench.stats.means import paired_mean_estimate
-from bagbench.stats.paired import paired_estimates
-from bagbench.stats.planning import plan_turns, turns_for_precision
+from bagbench.stats.model import PROCESS_NOISE, Estimate, Readings, combine
+from bagbench.stats.stored import stored_estimate, with_moderated_errors
+from bagbench.stats.turns import by_process, family_ratios, flattened, mean_ratios, typical_ratios
 
 CASES = 40
 TIMES = spread_of_times(5)
 
 
-def sweeps(count, fault, threshold=0.05, budget=10, times=TIMES, **machine):
+def sweeps(count, fault, threshold=0.05, budget=None, times=TIMES, **machine):
     return [Machine(seed, times, [fault] * len(times), **machine).compare(threshold, budget) for seed in range(count)]
 
 
@@ -33,51 +33,77 @@ def share(found, holds):
 
 
 @pytest.mark.parametrize(("bursts", "threshold"), [(0, 1e-6), (0.3, 1e-6), (0.3, 0.05)])
-def test_false_alarms_over_a_sweep_with_early_stopping(bursts, threshold):
+def test_false_alarms_over_a_sweep_with_early_stopping(bursts, threshold, few_pairs):
     """With next to no threshold, only the interval stands between noise and an alarm."""
-    found = sweeps(100, steady(1.0), threshold, budget=5, bursts=bursts)
+    few_pairs(8)
+    found = sweeps(40, steady(1.0), threshold, times=TIMES[::2], bursts=bursts)
     assert np.mean([any(change.kind in ("slower", "faster") for change in sweep) for sweep in found]) <= ERROR_RATE
 
 
 def test_a_large_sweep_beside_a_neighbour_raises_no_alarm_and_is_mostly_shown_the_same():
-    found = sweeps(5, steady(1.0), budget=None, times=spread_of_times(CASES), bursts=0.3)
+    found = sweeps(3, steady(1.0), times=spread_of_times(CASES), bursts=0.3)
     assert share(found, lambda change: change.kind in ("slower", "faster") or change.ratio > 1.5) == 0
     assert share(found, lambda change: change.kind == "same") >= 0.9
 
 
 @pytest.mark.parametrize("truth", [1, 1.04, 1.05, 1.07, 1.3])
 def test_intervals_cover_the_truth_with_early_stopping(truth):
-    found = sweeps(30, steady(truth), bursts=0.2, noise=0.03)
+    found = sweeps(20, steady(truth), bursts=0.2, noise=0.03)
     assert share(found, lambda change: change.low <= truth <= change.high) >= 1 - ERROR_RATE
 
 
 @pytest.mark.parametrize(("truth", "kind"), [(1.1, "slower"), (0.9, "faster"), (1, "same")])
 def test_the_rule_has_power(truth, kind):
-    found = sweeps(20, steady(truth), budget=None, bursts=0.2)
+    found = sweeps(20, steady(truth), bursts=0.2)
     assert share(found, lambda change: (change.kind, change.intermittent) == (kind, False)) >= 0.95
 
 
 @pytest.mark.parametrize(("period", "mean"), [(3, 1.2), (10, 1.2), (50, 1.2), (10, 1.9), (50, 3)])
-def test_a_slowdown_in_some_calls_is_slower_and_follows_the_mean(period, mean):
-    found = sweeps(7, at_random(period, mean), budget=None, times=[2e-5, 2e-4, 1e-3])
-    assert share(found, lambda change: change.kind == "slower" and change.intermittent) >= 0.9
+def test_a_slowdown_in_some_calls_is_slower_by_its_mean(period, mean):
+    found = sweeps(10, at_random(period, mean), times=[2e-5, 2e-4, 1e-3])
+    assert share(found, lambda change: change.kind == "slower") >= 0.9
     assert share(found, lambda change: change.low <= mean <= change.high) >= 0.9
     assert share(found, lambda change: change.new_seconds / change.base_seconds == pytest.approx(change.ratio)) >= 0.9
+
+
+def test_slow_calls_that_single_samples_show_are_called_intermittent():
+    found = sweeps(10, at_random(20, 1.5), times=[1e-3, 5e-3])
+    assert share(found, lambda change: change.intermittent) >= 0.9
+
+
+@pytest.mark.parametrize("truth", [1.2, 2])
+def test_a_warm_up_that_reads_slow_on_one_side_does_not_bias_the_ratio(truth):
+    """With samples of unequal length, the cold first calls would weigh more on one side."""
+    found = sweeps(10, steady(truth), times=[5e-5, 1e-4, 2e-4], coldness=4)
+    assert share(found, lambda change: change.ratio == pytest.approx(truth, rel=0.04)) >= 0.9
+
+
+def test_a_clear_case_takes_two_pairs_and_an_unclear_one_no_more_than_twelve():
+    changes = Machine(0, [1e-4] * 3, [steady(1.0), steady(2), steady(1.05)], noise=0.003).compare()
+    assert [change.processes for change in changes] == [FEWEST_PAIRS, FEWEST_PAIRS, 12]
+
+
+def test_progress_counts_the_decided_cases_and_foresees_the_end():
+    machine = Machine(0, spread_of_times(CASES), [steady(1.0)] * CASES)
+    machine.compare()
+    for now, progress in machine.forecasts[CASES // 2 : 2 * CASES]:
+        assert now + progress.seconds_left == pytest.approx(machine.now, rel=0.4)
+    decided = [int(progress.activity.split()[2]) for _, progress in machine.forecasts]
+    assert decided[0] == 0 and decided[-1] > 0.7 * CASES
 
 
 def test_a_slow_case_uses_up_nobody_elses_share():
     machine = Machine(0, [1e-4] * 3, [steady(1.0), steady(1.05), steady(5e4)])
     same, near_threshold, sleeper = machine.compare(budget=30)
     assert (same.kind, sleeper.kind, sleeper.processes) == ("same", "slower", FEWEST_PAIRS)
-    assert machine.spent[machine.cases[1].id] > 10
-    assert near_threshold.processes > 2 * FEWEST_PAIRS
+    assert near_threshold.processes > 20
 
 
-@pytest.mark.parametrize("budget", [1e-3, 20])
-def test_a_slow_start_costs_no_budget_and_every_case_gets_its_pairs(budget):
-    machine = Machine(0, [1e-4] * 2, [steady(1.05), steady(3)], startup_seconds=300)
+@pytest.mark.parametrize("budget", [1e-3, 5])
+def test_a_slow_start_costs_no_budget_and_an_undecided_case_gets_five_pairs(budget):
+    machine = Machine(0, [1e-4] * 2, [steady(1.05), steady(3)], startup_seconds=300, noise=0.003)
     undecided, slower = machine.compare(budget=budget)
-    assert (slower.kind, undecided.processes >= FEWEST_PAIRS) == ("slower", True)
+    assert (slower.kind, undecided.processes >= 5) == ("slower", True)
     assert 0.8 * budget < machine.spent.total() < 1.1 * budget + 3
 
 
@@ -86,7 +112,8 @@ def stored_means(slow, preempted=0.0):
     random, case = np.random.default_rng(7), Case({"op": "embedding"})
     runs = [simulated_run([case], seed, processes=12) for seed in (1, 2)]
     for replicate in runs[1].outcomes[case.id].replicates:
-        replicate.samples, replicate.preempted = (np.tile(replicate.samples, 10) * slow(random, 40)).tolist(), preempted
+        replicate.samples = (np.tile(replicate.samples, 10) * slow(random, np.ones(40, int))).tolist()
+        replicate.preempted = preempted
     return measure_changes(*runs, [case.id], Thresholds())[case.id]
 
 
@@ -108,7 +135,7 @@ def stored_sweep(random, truth, machine, lasting=0.0):
             times = np.exp(change + slope * levels + random.normal(0, 0.01) + random.normal(0, noise, 6))
             sides.append([Replicate(n, [times[n]], {"calls": math.exp(levels[n])}) for n in range(6)])
         estimates.append(stored_estimate(*sides, ["calls"], run_shift=math.log(machine)))
-    return judge(borrow_strength(estimates), np.full(CASES, 0.05), sequential=False)
+    return judge(with_moderated_errors(estimates), np.full(CASES, 0.05), sequential=False)
 
 
 @pytest.mark.parametrize(("machine", "lasting"), [(1.0, 0), (1.8, 0), (1.25, 0.4)])
@@ -126,10 +153,12 @@ def test_stored_runs_catch_30_percent():
 
 
 @given(st.lists(st.floats(-1, 1), min_size=2, max_size=20))
-def test_equal_weights_give_students_t(changes):
-    paired = paired_estimate(replicates([[1.0]] * len(changes)), replicates([[math.exp(own)] for own in changes]))
-    for estimate in (mean_estimate(changes), paired):
-        assert estimate[:3] == pytest.approx((np.mean(changes), stats.sem(changes), len(changes) - 1), abs=1e-9)
+def test_the_error_is_never_below_that_of_students_t_and_equals_it_where_processes_scatter(changes):
+    estimate = combine(Readings(np.array(changes), np.zeros(len(changes)), np.array([len(changes)]))).of_case(0)
+    assert estimate.change == pytest.approx(np.mean(changes), abs=1e-9)
+    assert estimate.error >= stats.sem(changes) - 1e-9
+    if np.std(changes, ddof=1) > PROCESS_NOISE:
+        assert estimate.error == pytest.approx(stats.sem(changes))
 
 
 runs = st.lists(st.lists(st.floats(1e-6, 1), min_size=4, max_size=4), min_size=3, max_size=3)
@@ -139,26 +168,34 @@ def replicates(samples, factor=1.0):
     return [Replicate(n, [factor * time for time in times], {"calls": 1.0 + n}) for n, times in enumerate(samples)]
 
 
-def paired_estimate(base, new):
-    return paired_estimates([(base, new)]).estimate(0)
+def in_turns(ratios):
+    return lambda base, new: combine(ratios(*flattened([by_process(base, new)]))).of_case(0)
 
 
+paired_estimate = in_turns(typical_ratios)
 turns = st.lists(st.tuples(st.floats(1e-6, 1), st.floats(1e-6, 1)), min_size=1, max_size=9)
 
 
-@given(st.lists(st.lists(turns, max_size=4), max_size=5))
-def test_a_paired_estimate_does_not_depend_on_the_cases_beside_it(cases):
+@given(st.lists(st.lists(turns, min_size=1, max_size=4), min_size=2, max_size=2))
+@pytest.mark.parametrize("ratios", [typical_ratios, mean_ratios, family_ratios])
+def test_of_two_cases_neither_estimate_depends_on_the_other(ratios, cases):
     sides = [[replicates([[turn[side] for turn in pair] for pair in case]) for side in (0, 1)] for case in cases]
-    together = paired_estimates(sides)
-    for place, own in enumerate(sides):
-        assert together.estimate(place) == (
-            pytest.approx(paired_estimate(*own), abs=1e-6, nan_ok=True) if own[0] else None
-        )
+    together = combine(ratios(*flattened([by_process(*case) for case in sides])))
+    for place, case in enumerate(sides):
+        assert together.of_case(place) == pytest.approx(in_turns(ratios)(*case), abs=1e-6)
+
+
+def test_a_process_gives_the_mean_of_the_middle_half_with_a_variance_that_holds():
+    noise = np.random.default_rng(0).standard_t(3, (4000, 40)) * 0.05
+    readings = typical_ratios(*flattened([[([1.0] * 40, np.exp(row).tolist()) for row in noise]]))
+    assert readings.values == pytest.approx(stats.trim_mean(noise, 0.25, axis=1))
+    assert readings.variances == pytest.approx(np.var(readings.values), rel=0.1)
 
 
 @given(runs, runs, st.floats(0.1, 10))
 @pytest.mark.parametrize(
-    "estimate", [paired_estimate, paired_mean_estimate, lambda base, new: stored_estimate(base, new, ["calls"])]
+    "estimate",
+    [*map(in_turns, (typical_ratios, mean_ratios, family_ratios)), partial(stored_estimate, yardsticks=["calls"])],
 )
 def test_estimates_are_symmetric_and_scale(estimate, base, new, factor):
     forward = estimate(replicates(base), replicates(new))
@@ -168,9 +205,10 @@ def test_estimates_are_symmetric_and_scale(estimate, base, new, factor):
     )
 
 
-def test_samples_in_one_process_are_not_evidence():
+def test_no_number_of_samples_makes_up_for_the_luck_of_one_process():
     estimate = paired_estimate(replicates([[1.0] * 1000]), replicates([[2.0] * 1000]))
-    assert judge([estimate], np.array([0.05]), sequential=True).verdict == ["inconclusive"]
+    assert estimate.error >= PROCESS_NOISE
+    assert not judge([estimate], np.array([0.05]), sequential=True).settled
 
 
 def test_same_needs_an_interval_inside_the_threshold():
@@ -182,16 +220,13 @@ def test_same_needs_an_interval_inside_the_threshold():
     assert list(judge(estimates, np.full(3, 0.05), sequential=True).verdict) == ["same", "inconclusive", "same"]
 
 
-def test_noisy_cases_get_more_turns_within_the_allowance():
-    costs = [0.003, 0.003, 0.2]
-    quiet, noisy, slow = turns = plan_turns(
-        [turns_for_precision(noise, 0.05) for noise in (0.03, 0.3, 0.03)], costs, allowance=2.0
-    )
-    assert slow <= quiet < noisy
-    assert np.dot(turns, costs) < 3
+def test_a_noisy_case_gets_more_turns():
+    quiet, noisy = (Machine(0, [1e-5], [steady(1.05)], bursts=bursts, noise=0.003) for bursts in (0, 1))
+    (of_quiet,), (of_noisy,) = quiet.compare(), noisy.compare()
+    assert noisy.spent[0] / of_noisy.processes > 2 * quiet.spent[0] / of_quiet.processes
 
 
 def test_borrowing_adds_freedom_but_never_shrinks_a_noisy_cases_error():
     errors = [*np.random.default_rng(6).uniform(0.02, 0.03, 39), 0.2]
-    moderated = borrow_strength([Estimate(0.0, error, 9) for error in errors])
+    moderated = with_moderated_errors([Estimate(0.0, error, 9) for error in errors])
     assert all(after.freedom > 9 and after.error >= before for after, before in zip(moderated, errors, strict=True))

@@ -2,12 +2,12 @@
 
 import json
 import os
-import random
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from helpers import planted, small_bags, wait_for
@@ -15,7 +15,8 @@ from helpers import planted, small_bags, wait_for
 from bagbench import load_results
 from bagbench.engine import capacity, host
 from bagbench.engine.budget import Budget
-from bagbench.engine.schedule import TurnPlan
+from bagbench.engine.plan import Plan
+from bagbench.engine.schedule import RANDOM, SampleShape
 from bagbench.model.settings import Settings
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are pinned and tuned only on Linux")
@@ -70,6 +71,7 @@ def test_a_mac_is_named_by_its_chip(monkeypatch):
 def test_a_coarse_monotonic_clock_costs_no_comparison(cli, monkeypatch, few_pairs):
     few_pairs(2)
     monkeypatch.setattr(time, "monotonic", lambda: time.perf_counter() // 0.2 * 0.2)
+    monkeypatch.setattr("multiprocessing.connection.time", SimpleNamespace(monotonic=time.perf_counter))
     result = cli("ab", "embedding", "rows=9", "--new-env=A=1", "--json=ab.json")
     assert Path("ab.json").exists(), result.output
     assert json.loads(Path("ab.json").read_text())["cases"][0]["ratio"] > 0
@@ -109,10 +111,11 @@ def test_a_run_goes_on_after_ctrl_z_and_times_no_pause(tmp_path, write_sweep):
 @pytest.mark.parametrize("period", [2, 3, 10, 50])
 @pytest.mark.parametrize(("call_seconds", "on_cuda"), [(1e-3, False), (4e-4, False), (1.3e-4, False), (0.01, True)])
 def test_every_place_in_a_period_of_calls_is_timed_equally_often(period, call_seconds, on_cuda):
-    plan, chance = TurnPlan.choose(Settings(), call_seconds, on_cuda, sides=2), random.Random(0)
+    RANDOM.seed(0)
+    plan = SampleShape.choose(Plan(None, [], Settings()), call_seconds, on_cuda)
     timed, made = [0] * period, 0
     for _ in range(300 * period):
-        made += plan.draw_rewarm(chance) + plan.calls
+        made += plan.draw_rewarm() + plan.calls
         for call in range(made - plan.calls // (1 + on_cuda), made):
             timed[call % period] += 1
     assert min(timed) > 0.75 * max(timed)

@@ -56,7 +56,7 @@ class Seconds(click.ParamType):  # type: ignore[type-arg]  # generic only in rec
 budget_option = click.option(
     "--budget",
     type=Seconds(LONGEST_BUDGET),
-    help="Time for a comparison, as in 90s or 10m (default: 4 s a case, at least 60 s).",
+    help="Time for a comparison, as in 90s or 10m (default: 4 s a case, at least 60 s, and fewer pairs).",
 )
 out_dir_option = click.option(
     "--out-dir", type=PATH, default="results", show_default=True, metavar="DIR", help="Where what is measured goes."

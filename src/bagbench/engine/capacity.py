@@ -1,6 +1,7 @@
 """This module decides whether a case fits this machine, before anything is allocated."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from bagbench.engine import gpu
 from bagbench.errors import InputError
@@ -13,6 +14,12 @@ from bagbench.units import format_bytes, plural
 _USABLE_SHARE = 0.9  # A footprint is only an estimate, so some memory is kept spare.
 _CONTEXT_BYTES = 600 * 10**6  # A choice, for what CUDA itself takes on a GPU in each process.
 _HEAP_COPIES = {"retain": 2, "system": 1}  # A heap that never shrinks has holes.
+
+
+@dataclass(frozen=True)
+class GpuRoom:
+    free_bytes: Mapping[tuple[str, ...], float] = field(default_factory=dict)  # The keys are sets of devices.
+    has_one_context: bool = False  # A GPU admits only one process at a time.
 
 
 def has_device(device: str, gpus: Sequence[object]) -> bool:

@@ -4,10 +4,12 @@ import hashlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from bagbench.engine import capacity, host
-from bagbench.engine.engine import Engine
+from bagbench.engine.capacity import GpuRoom
 from bagbench.engine.groups import Group, Subject
+from bagbench.engine.plan import Grouping, Plan
 from bagbench.engine.pool import Lane
 from bagbench.model.case import Case
 from bagbench.model.metric import PEAK_MEMORY
@@ -19,7 +21,7 @@ _MOST_WORKERS = 4  # Each further worker adds an import of torch to every pass.
 _SHARE_OF_MEMORY = 2  # A family must fit in memory this many times, since alternation is not worth a risk.
 
 
-def _kinship(case: Case) -> tuple[object, ...]:
+def _family_key(case: Case) -> tuple[object, ...]:
     """Cases of one size and phase cost about as much and touch as much data, so none wears down another's caches."""
     axes = case.benchmark.axes
     return case.op, *(case[name] for name, axis in axes.items() if axis.is_size or axis.parts_families)
@@ -50,51 +52,61 @@ def _footprint(subject: Subject) -> Footprint | None:
     return None if peak is None else Footprint(int(peak), 0, known.host if known else 0, 0)
 
 
-def _can_alternate(engine: Engine, members: Sequence[Subject], free_memory: int, most: float) -> bool:
-    footprints, case = list(filter(None, map(_footprint, members))), members[0].case
-    workers = len(set(_lanes(members)))
-    most_workers = 1 if case.on_cuda and engine.has_one_gpu_context else _MOST_WORKERS
-    if len(members) > most or len(footprints) < len(members) or workers > most_workers:
-        return False
-    free_on_gpus = min(engine.free_on_gpus.get(tuple(member.case.devices), 0) for member in members)
-    free = free_memory, capacity.left_beside_contexts(free_on_gpus, case, workers)
-    together = Footprint.together(footprints)
-    return not capacity.why_too_large(case, together, *free, _SHARE_OF_MEMORY, engine.settings.allocator)
+@dataclass(frozen=True)
+class _Room:
+    free_memory: int
+    on_gpus: GpuRoom
+    allocator: str
+    most_members: float
+
+    def holds(self, members: Sequence[Subject]) -> bool:
+        case = members[0].case
+        footprints = list(filter(None, map(_footprint, members)))
+        workers = len(set(_lanes(members)))
+        most_workers = 1 if case.on_cuda and self.on_gpus.has_one_context else _MOST_WORKERS
+        if len(members) > self.most_members or len(footprints) < len(members) or workers > most_workers:
+            return False
+        gpu_free = min(self.on_gpus.free_bytes.get(tuple(member.case.devices), 0) for member in members)
+        gpu_free = capacity.left_beside_contexts(gpu_free, case, workers)
+        together = Footprint.together(footprints)
+        return not capacity.why_too_large(case, together, self.free_memory, gpu_free, _SHARE_OF_MEMORY, self.allocator)
+
+    def split(self, subjects: Sequence[Subject]) -> Iterator[list[Subject]]:
+        """Split the cases where they do not all fit. Neighbours in a sweep differ least, so they stay together."""
+        members: list[Subject] = []
+        for subject in subjects:
+            if members and not self.holds([*members, subject]):
+                yield members
+                members = []
+            members.append(subject)
+        yield members
 
 
-def _families(engine: Engine, kin: Sequence[Subject], free_memory: int, most: float) -> Iterator[list[Subject]]:
-    """Split the cases where they do not all fit. Neighbours in a sweep differ least, so they stay together."""
-    members: list[Subject] = []
-    for subject in kin:
-        if members and not _can_alternate(engine, [*members, subject], free_memory, most):
-            yield members
-            members = []
-        members.append(subject)
-    yield members
+def _family(members: list[Subject]) -> Group:
+    name = hashlib.sha256(" ".join(subject.case.id for subject in members).encode()).hexdigest()[:8]
+    for slot, (subject, lane) in enumerate(zip(members, _lanes(members), strict=True)):
+        subject.slot = slot
+        subject.lane = lane
+        subject.outcome.family = name if len(members) > 1 else None
+    return Group(members[0].case.id, members)
 
 
-def join_families(engine: Engine) -> None:
-    """Replace the groups of a run with one variant, which hold a case each, with families."""
-    live = [subject for group in engine.groups.values() for subject in group.live]
-    kin = defaultdict(list)
-    for subject in live:
-        kin[subject.case.on_cuda, _kinship(subject.case) if len(live) > _ONE_QUESTION else ()].append(subject)
-    _join(engine, list(kin.values()), _MOST_MEMBERS)
-
-
-def join_in_order(engine: Engine) -> None:
-    """Make families that are as large as the memory allows, whatever their cases differ in, with one allocator."""
-    live = [subject for group in engine.groups.values() for subject in group.live]
-    large_blocks = any(subject.lane.large_blocks for subject in live)
-    for subject in live:
-        subject.lane = subject.lane._replace(large_blocks=large_blocks)
-    _join(engine, [live] * bool(live), math.inf)
-
-
-def _join(engine: Engine, kin: Sequence[Sequence[Subject]], most: float) -> None:
-    engine.groups, free_memory = {}, host.free_memory()
-    for members in (members for own in kin for members in _families(engine, own, free_memory, most)):
-        name = hashlib.sha256(" ".join(subject.case.id for subject in members).encode()).hexdigest()[:8]
-        for slot, (subject, lane) in enumerate(zip(members, _lanes(members), strict=True)):
-            subject.slot, subject.lane, subject.outcome.family = slot, lane, name if len(members) > 1 else None
-        engine.groups[members[0].case.id] = Group(members[0].case.id, members)
+def regroup(plan: Plan, sides: Sequence[Group], gpu_room: GpuRoom) -> Sequence[Group]:
+    """Form the groups that the plan asks for, from those that hold one case each."""
+    live = [subject for group in sides for subject in group.live]
+    if plan.grouping is Grouping.SIDES or not live:
+        return sides
+    related = defaultdict(list)
+    if plan.grouping is Grouping.FAMILIES:
+        most_members: float = _MOST_MEMBERS
+        for subject in live:
+            key = _family_key(subject.case) if len(live) > _ONE_QUESTION else ()
+            related[subject.case.on_cuda, key].append(subject)
+    else:
+        most_members = math.inf
+        large_blocks = any(subject.lane.large_blocks for subject in live)
+        for subject in live:  # They will be compared with each other, so they need one allocator.
+            subject.lane = subject.lane._replace(large_blocks=large_blocks)
+            related[False, ()].append(subject)
+    room = _Room(host.free_memory(), gpu_room, plan.settings.allocator, most_members)
+    return [_family(members) for subjects in related.values() for members in room.split(subjects)]

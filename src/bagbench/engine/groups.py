@@ -1,7 +1,9 @@
 """A pass works through groups of subjects, which are held at the same time and take turns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from bagbench.engine.plan import Plan
 from bagbench.engine.pool import Lane, WorkerPool
 from bagbench.engine.process import Worker
 from bagbench.model.case import Case
@@ -21,6 +23,8 @@ class Subject:
     is_checked: bool = False
     call_seconds: float = 0.0  # Its first warm-up found this, and every process plans its samples by it.
     batches: int = 1  # This many different calls take turns.
+    # Its first process settled these axes by measuring. The sides of one case share this dict.
+    chosen: dict[str, object] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         benchmark = self.case.benchmark
@@ -46,6 +50,10 @@ class Group:
     id: str
     subjects: list[Subject]
     is_split: bool = False  # The subjects did not fit on the GPU together, so each is held alone.
+
+    def forget(self, process: int) -> None:
+        for subject in self.live:
+            subject.outcome.forget(process)
 
     def make_room(self) -> None:
         """Drop the references, or else stop alternating the members. Neither is worth a case."""
@@ -73,14 +81,18 @@ class Group:
         )
 
 
-@dataclass
-class Cost:
-    """A cost holds the seconds that a group took in its latest pass, without its checks."""
-
-    total: float = 0.0
-    turns: float = 0.0  # Its turns took this much of the total.
-    one_turn: float = 0.0  # This is for all its subjects together.
-
-    @property
-    def setup(self) -> float:
-        return self.total - self.turns
+def groups_of_sides(plan: Plan, pools: Sequence[WorkerPool]) -> list[Group]:
+    """Make a group for each case, with a subject on each variant, and give each pool its outcomes."""
+    groups = []
+    for case in plan.sweep.cases:
+        sides = [plan.sweep.case_for(pool.variant.name, case) for pool in pools]
+        chosen: dict[str, dict[str, object]] = {side.id: {} for side in sides}
+        subjects = []
+        for pool, side in zip(pools, sides, strict=True):
+            partner = next((other.id for other in (case, *sides) if other.id != side.id), None)
+            outcome = Outcome(side, partner=partner, ids_from=side.benchmark.describe_data(side))
+            pool.outcomes[side.id] = outcome
+            lane = Lane(origins=side.origins)
+            subjects.append(Subject(pool, outcome, plan.settings.timeout, lane, chosen=chosen[side.id]))
+        groups.append(Group(case.id, subjects))
+    return groups

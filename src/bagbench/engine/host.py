@@ -73,6 +73,16 @@ def ranked_cores() -> list[int]:
     return sorted(place, key=place.__getitem__)
 
 
+def sharing_cache_with_first(cores: Sequence[int]) -> list[int]:
+    """Keep the cores that share the first one's largest cache, and so its memory. Where that is unknown, keep all."""
+
+    def sharers(core: int) -> str:
+        return _read(Path(f"/sys/devices/system/cpu/cpu{core}/cache/index3/shared_cpu_list"))
+
+    of_first = sharers(cores[0])
+    return [core for core in cores if sharers(core) == of_first]
+
+
 def _cgroup_folders(root: Path, membership: Path) -> list[Path]:
     """List this process's control group and those above it, any of which may set a limit."""
     own = next((line[3:] for line in _read(membership).splitlines() if line.startswith("0::")), "/")

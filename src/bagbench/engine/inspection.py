@@ -28,7 +28,7 @@ class WorkerInspector:
 
     @cached_property
     def _pool(self) -> WorkerPool:
-        return WorkerPool(self._variant(), "system")
+        return WorkerPool(self._variant(), "system", forward_only=True)
 
     def _load(self, code: Code, is_benchmark: bool) -> Loaded:
         if (code, is_benchmark) not in self._loaded:

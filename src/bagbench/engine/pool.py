@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from bagbench.engine import gpu, host
 from bagbench.engine.process import CaseError, Worker, WorkerKilled
-from bagbench.engine.protocol import DescribeBuild, LoadCode, Loaded, MeasureCopy
+from bagbench.engine.protocol import FORWARD_ONLY, DescribeBuild, LoadCode, Loaded, MeasureCopy
 from bagbench.errors import InputError
 from bagbench.model.code import Code
 from bagbench.model.environment import CopyBandwidth, Environment
@@ -42,12 +42,13 @@ class Lane(NamedTuple):
 
 
 class WorkerPool:
-    def __init__(self, variant: Variant, allocator: str, with_gpus: bool = False) -> None:
+    def __init__(self, variant: Variant, allocator: str, with_gpus: bool = False, forward_only: bool = False) -> None:
         self.variant = variant
         self.outcomes: dict[str, Outcome] = {}  # The keys are the ids of this variant's own cases.
         self.environment = Environment()
         self._allocator = allocator
         self._with_gpus = with_gpus
+        self._forward_only = forward_only
         self.workers: dict[Lane, Worker] = {}
         self.used: set[Lane] = set()  # The other workers are still fresh, and can wait as spares.
         self._spares: dict[bool, list[Worker]] = {False: [], True: []}
@@ -66,8 +67,11 @@ class WorkerPool:
         return [lane for lane in dict.fromkeys(lanes) if lane not in self.workers or not self.workers[lane].alive]
 
     def _start(self, large_blocks: bool) -> Worker:
+        variables = host.worker_variables(self.variant, self._allocator, large_blocks)
+        if self._forward_only:
+            variables = variables | {FORWARD_ONLY: "1"}
         try:
-            worker = Worker(self.variant.python, host.worker_variables(self.variant, self._allocator, large_blocks))
+            worker = Worker(self.variant.python, variables)
         except OSError as error:
             raise self._unusable(error.strerror) from None
         self._spares[large_blocks].insert(0, worker)

@@ -110,11 +110,17 @@ class Worker:
         raise CaseError("failed", f"hung: no answer in {timeout:.0f} s (--case-timeout allows more)")
 
     def ask(self, request: Request[Reply], timeout: float, slot: int = 0) -> Reply:
+        self.send(request, slot)
+        return self.receive(request, timeout)
+
+    def send(self, request: Request[Reply], slot: int) -> None:
         assert self._process.stdin
         self.resume()
-        with contextlib.suppress(OSError):  # A dead worker is noticed below.
+        with contextlib.suppress(OSError):  # `receive` notices a dead worker.
             self._process.stdin.write(request.encode(slot))
             self._process.stdin.flush()
+
+    def receive(self, request: Request[Reply], timeout: float) -> Reply:
         if (line := self._await_reply(timeout)) is None:
             raise self._death()
         reply = request.read_reply(line)

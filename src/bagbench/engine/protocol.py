@@ -4,13 +4,14 @@ Each message is one line of JSON.
 """
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Generic, Literal, TypeVar, get_args
 
 from bagbench.model.case import Case
 
 REPLY_MARK = "bagbench-reply "  # Whatever else reaches stdout, from a sitecustomize say, is not a reply.
 TIED_MARK = "bagbench-tied"  # A worker writes this line once it is sure to die with its parent.
+FORWARD_ONLY = "BAGBENCH_FORWARD_ONLY"  # With this variable, a worker starts sooner and does not prepare autograd.
 
 Reply = TypeVar("Reply")
 # A clock gives `seconds` and each timed metric by its name, per call. The worker adds the `yardstick`'s time.
@@ -60,14 +61,9 @@ class Prepared:
 @dataclass(frozen=True)
 class Samples:
     samples: list[Sample]
-    preempted: float  # The worker waited for its core for this many of the seconds.
-    seconds: float
-
-
-@dataclass(frozen=True)
-class Closing:
-    unevenness: float | None
-    gathers: float  # This is the yardstick that is bound by memory.
+    elapsed: float  # The timed calls took this many seconds in all.
+    preempted: float = 0.0  # The worker was kept from its core for this many of them.
+    taken_off: float = 0.0  # This many of those are not in the samples.
 
 
 @dataclass(frozen=True)
@@ -137,6 +133,7 @@ class LargestBlock(Request[Amount]):
 class WarmUp(Request[Amount]):
     """The reply is the time of one call."""
 
+    cores: list[int]  # From now on the worker runs on these.
     settles_caches: bool = True
 
 
@@ -149,10 +146,8 @@ class TakeSamples(Request[Samples]):
 
 
 @dataclass(frozen=True)
-class CloseSamples(Request[Closing]):
-    """Measure what would disturb a sample, and so comes after the last one."""
-
-    single_calls: int
+class TimeGathers(Request[Amount]):
+    """The reply is the time of the yardstick that is bound by memory. It would disturb a sample, so it comes last."""
 
 
 @dataclass(frozen=True)
@@ -160,6 +155,7 @@ class Recheck(Request[Amount]):
     """The reply is the time that the check took."""
 
     times_calls = False
+    cores: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

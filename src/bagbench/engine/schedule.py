@@ -1,25 +1,30 @@
-"""A schedule says who takes which samples, and in what order, while a group is held."""
+"""A schedule says who takes which samples, and in what order, while a group is held.
+
+A team is a set of subjects that alternate sample by sample. The sides of a comparison are one team. In a family, the
+members that read one copy of the inputs at about one speed are a team, and the teams take rounds of a few samples.
+"""
 
 import math
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from bagbench.engine.groups import Subject
+from bagbench.engine.plan import Grouping, Plan
 from bagbench.model.settings import Settings
 
 Taker = TypeVar("Taker")
+RANDOM = random.Random()  # A program that seeds the global generator must not fix the order of measuring.
 
 _REWARM_BELOW_SECONDS = 0.004  # A longer call outgrows the caches by itself.
-_TURNS_WITH_ONE_LEADER = 8  # This balances the variance that a new leader adds against the bias of a fixed one.
+# A comparison needs no true time, only equal ones. From this length, winning back a core's own cache costs a call a few
+# percent, while untimed calls would more than halve the number of turns.
+_COMPARISON_REWARMS_BELOW_SECONDS = 0.001
+_TURNS_WITH_ONE_LEADER = 8  # A new leader adds variance, and a fixed one would add bias.
 _LONGEST_REQUEST_SECONDS = 0.1  # The progress bar is then still drawn often enough.
-_ALIKE_SPEEDS = 1.5  # Within this factor, the shorter samples of the faster subject are no noisier.
-_COLD_FACTOR = 4  # A warm-up on cold caches can read this much slower than one on warm caches.
+_CLOSE_SPEEDS = 4  # A warm-up on cold caches can read this many times as slow as one on warm caches.
 _MOST_CUDA_CALLS = 64  # Half of them must fit the launch queue while the stream is held.
-_SLOW_CALL_SECONDS = 0.5  # A machine's noise is small beside such a call, so a comparison takes one turn of it.
-_SINGLE_CALL_SECONDS = 0.005  # This bounds what the calls that are timed one by one add to a replicate.
-_MOST_SINGLE_CALLS = 150  # That is three rounds of a fault in every 50th call.
 # The medians of equal cases on a table as large as the cache were up to 4.8% apart with 48 samples, which is too near
 # the default threshold.
 _MORE_WHEN_SHARED = 2
@@ -31,124 +36,109 @@ _SETTLES_BELOW_SECONDS = 0.006  # A call whose data fits the cache can read this
 
 
 @dataclass(frozen=True)
-class TurnPlan:
-    calls: int  # These are timed together, as one sample.
-    rewarm: int  # This many untimed calls before each sample win back the caches.
-    turns: int
-    single_calls: int  # These are timed one by one after the samples, to see whether they all take equally long.
+class SampleShape:
+    calls: int  # These calls are timed together.
+    rewarm: int  # This many untimed calls come first, to win back the caches.
     on_cuda: bool
 
     @classmethod
-    def choose(cls, settings: Settings, call_seconds: float, on_cuda: bool, sides: int) -> "TurnPlan":
-        calls = max(1, round(settings.min_time / call_seconds))
+    def choose(cls, plan: Plan, call_seconds: float, on_cuda: bool) -> "SampleShape":
+        calls = max(round(plan.settings.min_time / call_seconds), 1)
+        if plan.is_comparison:
+            feels_caches = call_seconds < _COMPARISON_REWARMS_BELOW_SECONDS
+            if feels_caches:  # Otherwise most of its calls would be untimed.
+                calls = max(calls, 2)
+        else:
+            feels_caches = call_seconds < _REWARM_BELOW_SECONDS
         if on_cuda:
             calls = min(2 * calls, _MOST_CUDA_CALLS)
-        rounds = max(settings.min_rounds, settings.max_time / max(calls * call_seconds, settings.min_time))
-        turns = math.ceil(round(rounds / settings.processes, 6))
-        hides_single_calls = sides > 1 and calls > 1 and not on_cuda
-        return cls(
-            calls=calls,
-            rewarm=math.ceil(calls / 4) if call_seconds < _REWARM_BELOW_SECONDS else 0,
-            turns=1 if sides > 1 and call_seconds > _SLOW_CALL_SECONDS else turns,
-            single_calls=min(round(_SINGLE_CALL_SECONDS / call_seconds), _MOST_SINGLE_CALLS) * hides_single_calls,
-            on_cuda=on_cuda,
-        )
+        return cls(calls, math.ceil(calls / 4) if feels_caches else 0, on_cuda)
 
-    def draw_rewarm(self, chance: random.Random) -> int:
+    def draw_rewarm(self) -> int:
         """With a fixed number of untimed calls, a fault in every nth call could fall on an untimed one every time.
 
         On CUDA that is so even without rewarming, since only half of the calls give device time.
         """
-        return self.rewarm + (chance.randrange(2) if self.rewarm or self.on_cuda else 0)
+        if self.rewarm or self.on_cuda:
+            return self.rewarm + RANDOM.randrange(2)
+        return 0
 
 
-def turn_orders(takers: list[Taker], turns: int, chance: random.Random) -> Iterator[list[Taker]]:
-    """The sides alternate strictly for some turns, and then the lead is drawn again. Each leads equally often.
+@dataclass(frozen=True)
+class Quota:
+    """A quota says how many samples a subject takes in one pass. The largest of its three demands decides."""
 
-    A side that runs twice in a row finds its caches warm, so drawing each turn's order would double the variance.
-    """
-    groups = math.ceil(turns / _TURNS_WITH_ONE_LEADER)
-    leaders = [0, *chance.sample(range(1, groups), groups - 1)]
-    for turn in range(turns):
-        first = leaders[turn // _TURNS_WITH_ONE_LEADER] % len(takers)
-        yield takers[first:] + takers[:first]
+    samples: float
+    timed_seconds: float = 0.0
+    calls: int = 0  # This many calls are timed, as far as they and their untimed ones fit in `seconds_for_calls`.
+    seconds_for_calls: float = 0.0
+    of_processes: tuple[int, int] | None = None  # In a plain run, this is the process's number and the count of all.
+
+    @classmethod
+    def of_process(cls, settings: Settings, process: int) -> "Quota":
+        count = settings.processes
+        return cls(settings.min_rounds / count, settings.max_time / count, of_processes=(process, count))
+
+    def turns(self, shape: SampleShape, call_seconds: float, min_time: float) -> int:
+        for_time = self.timed_seconds / max(shape.calls * call_seconds, min_time)
+        affordable = self.seconds_for_calls / ((shape.calls + shape.rewarm) * call_seconds)
+        for_calls = min(self.calls / shape.calls, affordable)
+        return math.ceil(round(max(self.samples, for_time, for_calls), 6))
 
 
 class Turn(NamedTuple):
     subject: Subject
-    rewarms: list[int]  # It has the number of untimed calls before each of the turn's samples.
+    calls: int  # Each of the turn's samples has this many calls.
+    rewarms: list[int]  # Each of the turn's samples has its number of untimed calls here.
     primes_yardstick: bool = False
-    finishes: Sequence[Subject] = ()  # These have then taken their last sample, and read the yardstick at once.
+    finishes: Sequence[Subject] = ()  # These subjects have then taken their last sample, and read the yardstick.
 
 
-class Schedule(NamedTuple):
-    plans: dict[Subject, TurnPlan]
-    turns: list[Turn]
+def turn_orders(
+    takers: Sequence[Taker], turns: int, with_one_leader: int = _TURNS_WITH_ONE_LEADER
+) -> list[list[Taker]]:
+    """The takers alternate strictly for some turns, and then the lead is drawn again. Each leads equally often.
 
-
-def variants_in_turns(
-    subjects: list[Subject], settings: Settings, turns: int | None, chance: random.Random
-) -> Schedule:
-    """Each turn is one sample. Variants of about one speed get one plan, and make the same untimed calls.
-
-    A much faster variant gets more calls, or it would run on cold caches.
+    A side that runs twice in a row finds its caches warm, so drawing each turn's order would double the variance.
     """
-    first, slowest = subjects[0].case, max(subject.call_seconds for subject in subjects)
-    has_one_case = all(subject.case == first and subject.case.code == first.code for subject in subjects)
-
-    def plan(subject: Subject) -> TurnPlan:
-        is_alike = has_one_case or slowest < _ALIKE_SPEEDS * subject.call_seconds
-        return TurnPlan.choose(settings, slowest if is_alike else subject.call_seconds, subject.case.on_cuda, sides=2)
-
-    plans = {subject: plan(subject) for subject in subjects}
-    taken = []
-    for order in turn_orders(subjects, turns or min(own.turns for own in plans.values()), chance):
-        rewarms = {own: own.draw_rewarm(chance) for own in set(plans.values())}
-        taken += [Turn(subject, [rewarms[plans[subject]]]) for subject in order]
-    return Schedule(plans, taken)
+    stretches = math.ceil(turns / with_one_leader)
+    leaders = [0, *RANDOM.sample(range(1, stretches), stretches - 1)]
+    orders = []
+    for number in leaders:
+        leader = takers[number % len(takers)]
+        others = [taker for taker in takers if taker is not leader]
+        orders += [[leader, *RANDOM.sample(others, len(others))]] * with_one_leader
+    return orders[:turns]
 
 
-def beside_references(subjects: list[Subject], settings: Settings, chance: random.Random) -> Schedule:
-    """Take more turns than a plain run does, since their noise is most of what is left in a ratio.
+def _close_in_speed(subjects: Sequence[Subject]) -> Iterator[list[Subject]]:
+    """Yield the sets of subjects that get samples of one shape, each with its fastest first.
 
-    To make up for that time, no calls are timed one by one.
+    Later calls of a sample find warmer caches, so unlike shapes would bias a ratio: 4 calls against 2 read +41% for
+    +20%. Only a much slower subject gets a shape of its own, or its samples would be needlessly long.
     """
-    longer = replace(settings, max_time=settings.max_time * _MORE_WHEN_SHARED)
-    plans, turns = variants_in_turns(subjects, longer, None, chance)
-    return Schedule({subject: replace(plan, single_calls=0) for subject, plan in plans.items()}, turns)
-
-
-def _close_sets(subjects: list[Subject]) -> Iterator[list[Subject]]:
-    """Yield the members that read one copy of the inputs at about one speed.
-
-    Between the calls of a much slower member, the caches would grow colder than a fast one finds them alone.
-    """
-    members: list[Subject] = []
-    for subject in sorted(subjects, key=lambda subject: (subject.inputs, subject.call_seconds)):
-        if members and (
-            subject.inputs != members[-1].inputs or subject.call_seconds > _COLD_FACTOR * members[-1].call_seconds
+    close: list[Subject] = []
+    for subject in sorted(subjects, key=lambda subject: subject.call_seconds):
+        if close and (
+            subject.call_seconds > _CLOSE_SPEEDS * close[0].call_seconds
+            or subject.case.on_cuda != close[0].case.on_cuda
         ):
-            yield members
-            members = []
-        members.append(subject)
-    yield members
+            yield close
+            close = []
+        close.append(subject)
+    yield close
 
 
-def _in_odd_shares(turns: int, processes: int, process: int) -> int:
+def _in_odd_shares(turns: int, process: int, processes: int) -> int:
     """With an even number of processes, the last takes two shares of the samples, unless there are too few for that.
 
     A case's median would otherwise lie between two processes, where their most extreme samples decide it. Equal cases
     were then 37% apart in a run whose machine changed speed halfway, though within 5% in every process.
     """
     share = math.ceil(turns * processes / (processes + 1))
-    return turns if processes % 2 or share == turns else share * (1 + (process == processes - 1))
-
-
-def _plan_of(members: list[Subject], settings: Settings, process: int) -> TurnPlan:
-    """Whichever member warmed up first found the caches cold, so the fastest one's time serves them all."""
-    plan = TurnPlan.choose(settings, members[0].call_seconds, members[0].case.on_cuda, sides=1)
-    turns = plan.turns * (_MORE_WHEN_SHARED if len(members) > 1 and plan.calls > 1 else 1)
-    return replace(plan, turns=_in_odd_shares(turns, settings.processes, process))
+    if processes % 2 or share == turns:
+        return turns
+    return 2 * share if process == processes - 1 else share
 
 
 def _returning_calls(subject: Subject) -> int:
@@ -158,40 +148,90 @@ def _returning_calls(subject: Subject) -> int:
     interval would show it.
     """
     through_batches = min(subject.batches, int(_LONGEST_RETURN_SECONDS / subject.call_seconds))
-    return max(through_batches, _SETTLING_CALLS * (subject.call_seconds < _SETTLES_BELOW_SECONDS))
+    if subject.call_seconds < _SETTLES_BELOW_SECONDS:
+        return max(through_batches, _SETTLING_CALLS)
+    return through_batches
 
 
-def _rounds(members: list[Subject], plan: TurnPlan, is_alone: bool, chance: random.Random) -> list[list[Turn]]:
-    """Return what a close set does in each round of its family.
+class _Team:
+    def __init__(self, members: Sequence[Subject], plan: Plan, quota: Quota) -> None:
+        self.members = members
+        self.has_one_copy = len(members) == 1 or plan.grouping is not Grouping.SIDES
+        self.shapes: dict[Subject, SampleShape] = {}
+        min_time = plan.settings.min_time
+        wanted_turns = []
+        for close in _close_in_speed(members):
+            # Whichever subject warmed up first found the caches cold, so the fastest one's time serves them all.
+            call_seconds = close[0].call_seconds
+            shape = SampleShape.choose(plan, call_seconds, close[0].case.on_cuda)
+            self.shapes |= dict.fromkeys(close, shape)
+            wanted_turns.append(quota.turns(shape, call_seconds, min_time))
+        self.turns = min(wanted_turns)
+        self.fastest = min(members, key=lambda member: member.call_seconds)
+        self.shares_a_copy = self.has_one_copy and len(members) > 1
+        if self.shares_a_copy and self.shapes[self.fastest].calls > 1:
+            self.turns *= _MORE_WHEN_SHARED
+        if quota.of_processes and self.has_one_copy:
+            self.turns = _in_odd_shares(self.turns, *quota.of_processes)
 
-    It begins a round by going through its batches, so that it finds the caches as if alone. Its members then alternate
-    sample by sample. A call that is a sample by itself does not feel the yardstick, so it needs no untimed calls.
-    """
-    first = members[0]
-    most = max(1, int(_LONGEST_REQUEST_SECONDS / (plan.calls * first.call_seconds)))
-    count = math.ceil(plan.turns / (most if is_alone else min(most, _SAMPLES_IN_A_ROUND * len(members))))
-    returning = 0 if is_alone else _returning_calls(first)
-    rounds = []
-    for size in (len(range(number, plan.turns, count)) for number in range(count)):
-        order = [member for _ in range(size) for member in chance.sample(members, len(members))]
-        rewarms = [plan.draw_rewarm(chance) * (plan.calls > 1) for _ in order]
-        rewarms[0] = max(plan.draw_rewarm(chance), returning)
-        singly = [Turn(member, [rewarm]) for member, rewarm in zip(order, rewarms, strict=True)]
-        rounds.append(singly if len(members) > 1 else [Turn(first, rewarms)])
-    last = rounds[-1]
-    last[-1] = last[-1]._replace(finishes=members)
-    if len(members) > 1:
-        # The memory yardstick reads up to 2.6 times slower long after its last use. A lone case's reading comes one
-        # case's samples after the previous one, and so must this, or runs with other families would not compare.
-        place = -min(len(last), max(1, plan.turns // _MORE_WHEN_SHARED))
-        last[place] = last[place]._replace(primes_yardstick=True)
-    return rounds
+    def _one_turn_each(self, order: Sequence[Subject]) -> list[Turn]:
+        rewarms = {shape: shape.draw_rewarm() for shape in self.shapes.values()}
+        turns = []
+        for member in order:
+            shape = self.shapes[member]
+            # Only the yardstick comes between samples on one copy, and a call that fills a sample does not feel it.
+            stays_warm = self.has_one_copy and shape.calls == 1
+            turns.append(Turn(member, shape.calls, [0 if stays_warm else rewarms[shape]]))
+        return turns
+
+    def rounds(self, is_alone: bool) -> list[list[Turn]]:
+        """Among other teams, a round begins by going through the batches, so that it finds the caches as if alone."""
+        shape = self.shapes[self.fastest]
+        most = max(1, int(_LONGEST_REQUEST_SECONDS / (shape.calls * self.fastest.call_seconds)))
+        if not is_alone:
+            most = min(most, _SAMPLES_IN_A_ROUND * len(self.members))
+        count = math.ceil(self.turns / most)
+        # On one copy nobody gains by running twice in a row, so each turn may have another leader.
+        orders = turn_orders(self.members, self.turns, 1 if self.has_one_copy else _TURNS_WITH_ONE_LEADER)
+        rounds = []
+        for number in range(count):
+            own_orders = orders[number * self.turns // count : (number + 1) * self.turns // count]
+            turns = [turn for order in own_orders for turn in self._one_turn_each(order)]
+            if self.has_one_copy:
+                turns[0].rewarms[0] = max(shape.draw_rewarm(), 0 if is_alone else _returning_calls(self.fastest))
+            if len(self.members) == 1:  # One request then serves the whole round.
+                turns = [turns[0]._replace(rewarms=[turn.rewarms[0] for turn in turns])]
+            rounds.append(turns)
+        self._end(rounds[-1])
+        return rounds
+
+    def _end(self, last_round: list[Turn]) -> None:
+        last_round[-1] = last_round[-1]._replace(finishes=self.members)
+        if self.shares_a_copy:
+            # The memory yardstick reads up to 2.6 times slower long after its last use. A lone case's reading comes one
+            # case's samples after the previous one, and so must this, or runs with other families would not compare.
+            place = -min(len(last_round), max(1, self.turns // _MORE_WHEN_SHARED))
+            last_round[place] = last_round[place]._replace(primes_yardstick=True)
 
 
-def family_in_turns(subjects: list[Subject], settings: Settings, process: int, chance: random.Random) -> Schedule:
-    """Schedule the members of a family, or one case that has none. `process` counts the passes from 0."""
-    sets = [(members, _plan_of(members, settings, process)) for members in _close_sets(subjects)]
-    rounds = [_rounds(members, plan, len(sets) == 1, chance) for members, plan in chance.sample(sets, len(sets))]
-    orders = turn_orders(rounds, max(map(len, rounds)), chance)
-    turns = [turn for at, order in enumerate(orders) for own in order if at < len(own) for turn in own[at]]
-    return Schedule({member: plan for members, plan in sets for member in members}, turns)
+def _teams(subjects: Sequence[Subject], plan: Plan) -> list[Sequence[Subject]]:
+    if plan.grouping is Grouping.SIDES:
+        return [subjects]
+    teams: list[Sequence[Subject]] = []
+    for inputs in {subject.inputs for subject in subjects}:
+        # Between the calls of a much slower member, the caches would grow colder than a fast one finds them alone.
+        teams += _close_in_speed([subject for subject in subjects if subject.inputs == inputs])
+    return teams
+
+
+def schedule(subjects: Sequence[Subject], plan: Plan, quota: Quota) -> list[Turn]:
+    teams = [_Team(RANDOM.sample(members, len(members)), plan, quota) for members in _teams(subjects, plan)]
+    RANDOM.shuffle(teams)
+    rounds_of_teams = [team.rounds(is_alone=len(teams) == 1) for team in teams]
+    orders = turn_orders(rounds_of_teams, max(map(len, rounds_of_teams)))
+    turns = []
+    for number, order in enumerate(orders):
+        for rounds in order:
+            if number < len(rounds):
+                turns += rounds[number]
+    return turns

@@ -1,13 +1,12 @@
 """The subjects of a group take turns, and each turn gives samples."""
 
 import statistics
-from collections.abc import Sequence
 from typing import Any
 
-from bagbench.engine.engine import Engine
 from bagbench.engine.groups import Group, Subject
-from bagbench.engine.protocol import CloseSamples, Closing, Samples, TakeSamples
-from bagbench.engine.schedule import Turn, TurnPlan, beside_references, family_in_turns, variants_in_turns
+from bagbench.engine.hold import Hold
+from bagbench.engine.protocol import Samples, TakeSamples, TimeGathers
+from bagbench.engine.schedule import Quota, Turn, schedule
 from bagbench.model.metric import EXACT_METRICS, TIMED_METRICS, WALL
 from bagbench.model.samples import Replicate
 
@@ -19,7 +18,7 @@ def _rounded(value: float) -> float:
     return float(f"{value:.6g}")
 
 
-def to_replicate(process: int, replies: list[Samples], closing: Closing, gpu: dict[str, Any]) -> Replicate:
+def to_replicate(process: int, replies: list[Samples], gathers: float, gpu: dict[str, Any]) -> Replicate:
     """Join one process's replies into a replicate. `gpu` holds the GPU's state and the exact metrics."""
     taken = [sample for reply in replies for sample in reply.samples]
     samples = [sample["seconds"] for sample in taken]
@@ -40,61 +39,49 @@ def to_replicate(process: int, replies: list[Samples], closing: Closing, gpu: di
             **{name: gpu[name] for name in ("sm_mhz", "throttled_by", *EXACT_METRICS) if name in gpu},
         }
     calls = statistics.median(sample["yardstick"] for sample in taken)
+    elapsed = sum(reply.elapsed for reply in replies)
     return Replicate(
         process,
         list(map(_rounded, samples)),
-        {"calls": _rounded(calls), "gathers": _rounded(closing.gathers)},
+        {"calls": _rounded(calls), "gathers": _rounded(gathers)},
         cuda,
-        preempted=round(sum(reply.preempted for reply in replies) / sum(reply.seconds for reply in replies), 3),
-        unevenness=closing.unevenness and round(closing.unevenness, 3),
+        preempted=round(sum(reply.preempted for reply in replies) / elapsed, 3),
+        taken_off=round(sum(reply.taken_off for reply in replies) / elapsed, 3),
         metrics=metrics,
     )
 
 
-def _samples(engine: Engine, turn: Turn, calls: int) -> Samples | None:
+def _samples(hold: Hold, turn: Turn) -> Samples | None:
     """Samples that were taken across a Ctrl-Z would hold the pause, so they are taken again."""
     subject = turn.subject
     slowdown = subject.pool.variant.slowdowns.get(subject.case.id, 0.0)
-    request = TakeSamples(calls, turn.rewarms, slowdown, turn.primes_yardstick)
+    request = TakeSamples(turn.calls, turn.rewarms, slowdown, turn.primes_yardstick)
     while True:
-        reply = engine.ask(subject, request)
+        reply = hold.ask(subject, request)
         if not (reply and subject.worker.suspended_seconds):
             return reply
 
 
-def _add_replicate(engine: Engine, subject: Subject, plan: TurnPlan, replies: list[Samples]) -> None:
-    case, outcome = subject.case, subject.outcome
+def _add_replicate(hold: Hold, subject: Subject, calls: int, replies: list[Samples]) -> None:
+    case = subject.case
+    outcome = subject.outcome
     gpu = {**outcome.exact, **subject.pool.read_gpu(case["device"])} if case.on_cuda else {}
-    if closing := engine.ask(subject, CloseSamples(plan.single_calls)):
-        outcome.replicates.append(to_replicate(engine.passes, replies, closing, gpu))
-        outcome.status, outcome.reason = "measured", ""
-        outcome.calls_per_sample = plan.calls // (1 + case.on_cuda)
+    if gathers := hold.ask(subject, TimeGathers()):
+        outcome.replicates.append(to_replicate(hold.process, replies, gathers.value, gpu))
+        outcome.status = "measured"
+        outcome.reason = ""
+        outcome.calls_per_sample = calls // 2 if case.on_cuda else calls
 
 
-def take_turns(engine: Engine, group: Group, subjects: list[Subject], turns: int | None) -> None:
-    """Time the subjects in turns, and add a replicate to each one's outcome."""
-    start = engine.charged_time()
-    if engine.has_references:
-        schedule = beside_references(subjects, engine.settings, engine.random)
-    elif len(engine.pools) > 1:
-        schedule = variants_in_turns(subjects, engine.settings, turns, engine.random)
-    else:
-        schedule = family_in_turns(subjects, engine.settings, engine.passes, engine.random)
-    plans = schedule.plans
-    replies: dict[Subject, list[Samples]] = {subject: [] for subject in subjects}
-
-    def close(finished: Sequence[Subject]) -> None:
-        for subject in (subject for subject in finished if subject in replies):
-            _add_replicate(engine, subject, plans[subject], replies.pop(subject))
-
-    for turn in schedule.turns:
-        if (subject := turn.subject) in replies:
-            if reply := _samples(engine, turn, plans[subject].calls):
-                replies[subject].append(reply)
-            else:
-                del replies[subject]
-        close(turn.finishes)
-    cost = engine.costs[group.id]
-    cost.turns = engine.charged_time() - start
-    cost.one_turn = cost.turns * len(subjects) / len(schedule.turns)
-    close(subjects)
+def take_turns(hold: Hold, group: Group, quota: Quota) -> int:
+    """Time the subjects in turns, add a replicate to each one's outcome, and return the most turns that one took."""
+    turns = schedule(hold.live, hold.plan, quota)
+    calls = {turn.subject: turn.calls for turn in turns}
+    replies: dict[Subject, list[Samples]] = {subject: [] for subject in calls}
+    for turn in turns:
+        if turn.subject.is_live and (reply := _samples(hold, turn)):
+            replies[turn.subject].append(reply)
+        for subject in turn.finishes:
+            if subject.is_live:
+                _add_replicate(hold, subject, calls[subject], replies[subject])
+    return max(map(len, replies.values()))

@@ -57,6 +57,8 @@ def _replicates(path: Path, name: str, samples: list[float], entries: list[dict[
         own = Replicate(
             int(entry["process"]), samples[start:stop], entry.get("yardsticks", {}), {}, preempted, None, {}
         )
+        if preempted:
+            own.taken_off = float(entry.get("taken_off", 0.0))
         if "cuda" in entry or "metrics" in entry or "unevenness" in entry:
             _add_metrics(path, name, own, entry)
         replicates.append(own)

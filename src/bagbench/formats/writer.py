@@ -20,7 +20,7 @@ def _replicate_entry(replicate: Replicate) -> dict[str, Any]:
     entry = {"process": replicate.process, "rounds": len(replicate.samples)}
     metrics = dict(replicate.metrics)
     cuda = replicate.cuda | ({"walls": metrics.pop(WALL.name)} if WALL.name in metrics else {})
-    notes = {"preempted": replicate.preempted, "unevenness": replicate.unevenness}
+    notes = {"preempted": replicate.preempted, "taken_off": replicate.taken_off, "unevenness": replicate.unevenness}
     optional = {"yardsticks": replicate.yardsticks, "cuda": cuda, "metrics": metrics, **notes}
     return entry | {name: value for name, value in optional.items() if value}
 

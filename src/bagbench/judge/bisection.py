@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bagbench.judge.status import ExitStatus, highest, looks_much_slower
 from bagbench.model.samples import Status
-from bagbench.model.verdict import Kind, Verdict
+from bagbench.model.verdict import Kind, Reason, Verdict
 
 
 class Gap(NamedTuple):
@@ -96,10 +96,12 @@ class Problem(Enum):
     NOW_UNSUPPORTED = "now_unsupported"  # It ran in an earlier build, and the newest lacks the feature.
     NOT_MEASURED = "not_measured"  # It ran in an earlier build, and the newest skipped it or could not be used.
     LOOKS_SLOWER = "looks_slower"  # It is undecided, and looks much slower.
+    BUSY = "busy"  # It is undecided, and the machine was too busy.
 
     @property
     def status(self) -> ExitStatus:
-        return ExitStatus.NO_ANSWER if self in (Problem.NOT_MEASURED, Problem.LOOKS_SLOWER) else ExitStatus.REGRESSION
+        lacks_evidence = self in (Problem.NOT_MEASURED, Problem.LOOKS_SLOWER, Problem.BUSY)
+        return ExitStatus.NO_ANSWER if lacks_evidence else ExitStatus.REGRESSION
 
 
 def problem_of(
@@ -119,7 +121,9 @@ def problem_of(
         return Problem.SLOWER
     if ran and (at_the_end or working != newest):
         return Problem.NOT_MEASURED
-    return Problem.LOOKS_SLOWER if finding.overall and looks_much_slower(finding.overall) else None
+    if finding.overall and looks_much_slower(finding.overall):
+        return Problem.LOOKS_SLOWER
+    return Problem.BUSY if finding.overall and finding.overall.reason is Reason.BUSY else None
 
 
 def search_status(findings: Iterable[Finding], problems: Iterable[Problem]) -> ExitStatus:

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bagbench.judge import notes, references, run_warnings
-from bagbench.judge.changes import Change, are_paired, measure_changes, on_new_ids, yardsticks_by_shard
+from bagbench.judge.changes import Change, measure_changes, on_new_ids
+from bagbench.judge.estimating import are_paired, yardsticks_by_shard
 from bagbench.judge.health import MachineChange, machine_change
 from bagbench.judge.metrics import judge_metrics
 from bagbench.judge.thresholds import Thresholds
@@ -68,6 +69,8 @@ class Comparison:
             return Reason.MEASURED
         if change.foreign:
             return Reason.FOREIGN
+        if change.was_busy:
+            return Reason.BUSY
         if change.low is None or change.high is None:
             return Reason.TOO_FEW_PAIRS if self.paired else Reason.ONE_PROCESS
         if change.high < change.low * (1 + change.threshold):
@@ -144,10 +147,19 @@ class Comparison:
         if moved := sum(not before.has_hardware_of(after) for before, after in machines):
             yield f"{plural(moved, 'case')} ran on other hardware than in the base run."
 
+    def _about_load(self) -> Iterator[str]:
+        base, new = (run_warnings.loads_of(run.outcomes.values()) for run in (self.base, self.new))
+        if self.paired:
+            yield from run_warnings.about_load(base + new)
+        else:
+            yield from run_warnings.about_load(base, " in the base run")
+            yield from run_warnings.about_load(new, " in the new run")
+
     @cached_property
     def warnings(self) -> list[str]:
         found = [
             *run_warnings.about_runs(self.base, self.new, self.paired, self.thresholds),
+            *self._about_load(),
             *references.about_unshared(self.base, self.new),
             *references.about_gaps(self.new),
             *self._on_unlike_hardware(),

@@ -14,8 +14,11 @@ from bagbench.model.case import Case
 from bagbench.model.run import Run
 from bagbench.model.samples import Outcome
 from bagbench.model.values import Value
-from bagbench.stats.estimates import Estimate, alternated_estimate, borrow_within_kinds, stored_estimate
+from bagbench.stats import turns
 from bagbench.stats.intervals import judge_each
+from bagbench.stats.load import Load, doubt_from_load
+from bagbench.stats.model import Estimate, combine
+from bagbench.stats.stored import stored_estimate, with_moderated_errors
 
 Row = dict[Value, Outcome]  # The keys are one axis's values, with the baseline's first.
 
@@ -63,18 +66,33 @@ def were_alternated(first: Outcome, second: Outcome) -> bool:
     return first.family is not None and first.family == second.family
 
 
-def _estimate(run: Run, first: Outcome, second: Outcome) -> Estimate:
-    """Where a better estimate parts from the ratio of the medians, the interval grows by the gap."""
-    if were_alternated(first, second):
-        found = alternated_estimate(first.replicates, second.replicates)
-    elif first.case.on_cuda or second.case.on_cuda:
+def _apart(run: Run, first: Outcome, second: Outcome) -> Estimate:
+    """Two cases that did not alternate are compared as two stored runs are."""
+    if first.case.on_cuda or second.case.on_cuda:
         steady = 0.0 if first.case.on_cuda and second.case.on_cuda else None
-        found = stored_estimate(first.replicates, second.replicates, (), steady_within=steady)
-    else:
-        yardsticks = shared_yardsticks(run.environment_of(first), run.environment_of(second))
-        found = stored_estimate(first.replicates, second.replicates, yardsticks)
+        return stored_estimate(first.replicates, second.replicates, (), steady_within=steady)
+    yardsticks = shared_yardsticks(run.environment_of(first), run.environment_of(second))
+    return stored_estimate(first.replicates, second.replicates, yardsticks)
+
+
+def _estimates(run: Run, pairs: Sequence[tuple[Outcome, Outcome]]) -> list[Estimate]:
+    in_turns = {}
+    for place, (first, second) in enumerate(pairs):
+        if were_alternated(first, second) and (samples := turns.by_process(first.replicates, second.replicates)):
+            in_turns[place] = samples
+    apart = [place for place in range(len(pairs)) if place not in in_turns]
+    estimates = dict(zip(apart, with_moderated_errors([_apart(run, *pairs[place]) for place in apart]), strict=True))
+    if in_turns:
+        combined = combine(turns.family_ratios(*turns.flattened(list(in_turns.values()))))
+        estimates |= {place: combined.of_case(number) for number, place in enumerate(in_turns)}
+    return [estimates[place] for place in range(len(pairs))]
+
+
+def _about_medians(estimate: Estimate, first: Outcome, second: Outcome) -> Estimate:
+    """Where the estimate parts from the ratio of the medians, the interval grows by the gap."""
     shown = math.log(second.median / first.median)
-    return found._replace(change=shown, drift=math.hypot(found.drift, shown - found.change))
+    load = doubt_from_load(Load.of(first.replicates), Load.of(second.replicates))
+    return estimate._replace(change=shown).with_drift(shown - estimate.change, load)
 
 
 def _unless_nan(value: float) -> float | None:
@@ -83,9 +101,9 @@ def _unless_nan(value: float) -> float | None:
 
 def contrasts(run: Run, pairs: Sequence[tuple[Outcome, Outcome]], thresholds: Thresholds) -> list[Contrast]:
     """Set the second case of each pair against the first. All must have been measured."""
-    estimates = [_estimate(run, *on_one_clock(*pair)) for pair in pairs]
+    pairs = [on_one_clock(*pair) for pair in pairs]
+    estimates = [_about_medians(each, *pair) for each, pair in zip(_estimates(run, pairs), pairs, strict=True)]
     are_alternated = [were_alternated(*pair) for pair in pairs]
-    estimates = borrow_within_kinds(estimates, are_alternated)
     judged = judge_each(estimates, np.array([thresholds.of(second.case) for _, second in pairs], dtype=np.float64))
     return [
         Contrast(float(ratio), _unless_nan(low), _unless_nan(high), str(kind), own)

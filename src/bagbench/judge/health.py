@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bagbench.stats.intervals import Floats
+from bagbench.stats.groups import Floats
 
 # These balance missing a change of the machine against reporting each restless night as one.
 _LEAST_CHANGE = math.log1p(0.05)

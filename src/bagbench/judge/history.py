@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from bagbench.judge.health import MachineChange, machine_change
 from bagbench.judge.metrics import applies, exact_verdict, timed_verdict
 from bagbench.judge.notes import how_timed, joined, why_undecided
-from bagbench.judge.run_warnings import about_code, about_unchecked
+from bagbench.judge.run_warnings import about_code, about_load, about_unchecked
 from bagbench.judge.series import Series
 from bagbench.judge.snapshots import COLUMNS, Snapshot
 from bagbench.judge.thresholds import DEFAULT_WINDOW, Thresholds
@@ -24,9 +24,11 @@ from bagbench.model.metric import METRICS, PEAK_MEMORY, TIMED_METRICS
 from bagbench.model.samples import Outcome
 from bagbench.model.verdict import Kind, MetricVerdict, Reason, Verdict
 from bagbench.stats.chains import Chain, chain_of, follow_chain
-from bagbench.stats.estimates import DRIFT_PER_NOISE, LEAST_DRIFT
-from bagbench.stats.intervals import ERROR_RATE, Floats, half_width, judge
-from bagbench.stats.ratios import shift_from_turns
+from bagbench.stats.groups import Floats
+from bagbench.stats.intervals import ERROR_RATE, half_width, judge
+from bagbench.stats.load import Load, doubt_from_load
+from bagbench.stats.model import Estimate
+from bagbench.stats.stored import DRIFT_PER_NOISE, LEAST_DRIFT, shift_from_turns
 from bagbench.stats.trends import Change, Runs, Trend
 
 _TABLE_FREEDOM = 60.0  # The noise of a case comes from all its runs and their processes, and so is well known.
@@ -125,15 +127,24 @@ class History:
         width = half_width(np.sqrt(variances + variances[first]), _TABLE_FREEDOM, drift, rate)
         return np.exp(change), np.abs(change) > width
 
+    def _estimate(self, case_id: str) -> Estimate:
+        """A ratio to a reference has the doubt from load in its variance already, and a time does not."""
+        estimate = self.trends[case_id].estimate
+        if self.chains[case_id].ends_in_ratios:
+            return estimate
+        return estimate.with_drift(doubt_from_load(Load(0.0, 0.0), self.series.last_load(case_id)))
+
     def _timed(self, ids: list[str]) -> Iterator[Verdict]:
         limits = np.array([self._threshold(case_id) for case_id in ids], dtype=np.float64)
-        judged = judge([self.trends[case_id].estimate for case_id in ids], limits, sequential=False)
+        judged = judge([self._estimate(case_id) for case_id in ids], limits, sequential=False)
         for number, case_id in enumerate(ids):
             trend, column, rows = self.trends[case_id], self.series.column[case_id], self.rows_of(case_id)
             foreign = self.series.outcomes[case_id].is_foreign
             kind, reason = Kind(str(judged.verdict[number])), Reason.MEASURED
             if trend.recovering:
                 kind, reason = Kind.INCONCLUSIVE, Reason.RECOVERING
+            elif kind is Kind.INCONCLUSIVE and self.series.last_load(case_id).is_busy:
+                reason = Reason.BUSY
             elif kind is Kind.INCONCLUSIVE:
                 reason = Reason.FOREIGN if foreign else Reason.NOISY
             start = self.snapshot_at(case_id, trend.cause.start).label
@@ -265,6 +276,7 @@ class History:
             yield "The last run is partial: it was stopped before its end, or lacks shards."
         if run.shard and run.shard.count > 1:
             yield f"The last run is only shard {run.shard.index}/{run.shard.count}. Join them with `bagbench merge`."
+        yield from about_load([self.series.last_load(case_id) for case_id in self.last.measured], " in the last run")
         yield from self.last.gaps
         yield from about_code((shot.outcomes for shot in self.series.snapshots[-2:-1]), self.last.outcomes)
         yield from about_unchecked(self.last.outcomes.values())

@@ -5,6 +5,7 @@ from bagbench.model.verdict import Kind, Reason
 _CAUSES = {
     Reason.NOISY: "too noisy",
     Reason.TOO_FEW_PAIRS: "too noisy",
+    Reason.BUSY: "the machine was too busy",
     Reason.NEAR_THRESHOLD: "the change is close to the threshold",
     Reason.ONE_PROCESS: "one process a side gives no noise estimate",
     Reason.FOREIGN: "another tool's times are too noisy",
@@ -17,6 +18,7 @@ REMEDIES = {
     Reason.NOW_SKIPPED: "a free GPU",
     Reason.NOISY: "`bagbench ab`",
     Reason.TOO_FEW_PAIRS: "a larger --budget",
+    Reason.BUSY: "an idle machine",
     Reason.NEAR_THRESHOLD: "another --threshold",
     Reason.ONE_PROCESS: "`bagbench ab`",
     Reason.FOREIGN: "repeating the runs on a quiet machine",

@@ -8,9 +8,9 @@ from bagbench.judge.thresholds import Thresholds
 from bagbench.model.environment import Environment
 from bagbench.model.run import Run
 from bagbench.model.samples import Outcome
+from bagbench.stats.load import Load
 from bagbench.units import format_share
 
-_BUSY = 0.05  # Waiting for the core in this share of the time can move a mean by the default threshold.
 _NOISY = 0.10  # A typical case whose processes spread this far cannot be read to the default threshold.
 YARDSTICKS_MADE_OF = {"calls": "python_build", "gathers": "numpy"}
 
@@ -61,11 +61,25 @@ def about_unchecked(outcomes: Iterable[Outcome]) -> Iterator[str]:
         yield f"{op} declares no reference, so its results were not checked."
 
 
+def loads_of(outcomes: Iterable[Outcome]) -> list[Load]:
+    return [Load.of(outcome.replicates) for outcome in outcomes if outcome.replicates]
+
+
+def about_load(loads: Sequence[Load], when: str = "") -> Iterator[str]:
+    """Warn if other programs took the workers' cores. `loads` has an entry for each case on each side."""
+    if not loads:
+        return
+    preempted = statistics.fmean(load.preempted for load in loads)
+    if Load(preempted, 0.0).is_busy:
+        yield (
+            f"The machine was too busy{when}: other programs took {preempted:.0%} of the workers' time. "
+            "Times may be too long, and intervals are wider."
+        )
+
+
 def about_noise(measured: Sequence[Outcome]) -> Iterator[str]:
     """Warn if the machine was too busy or too restless for one run's times to be taken as they stand."""
-    waits = [replicate.preempted for outcome in measured for replicate in outcome.replicates]
-    if waits and (waited := statistics.fmean(waits)) > _BUSY:
-        yield f"The machine was busy: other programs took {waited:.0%} of the workers' time."
+    yield from about_load(loads_of(measured))
     spreads = [spread for outcome in measured if (spread := outcome.spread) is not None]
     if spreads and (spread := statistics.median(spreads)) > _NOISY:
-        yield f"The machine is noisy: times moved by ±{spread:.0%}. Trust the ratios."
+        yield f"The machine is noisy: times moved by ±{spread:.0%} between processes. Ratios are steadier than times."

@@ -17,12 +17,11 @@ from bagbench.judge.versions import sort_by_build
 from bagbench.limits import MOST_REFERENCES
 from bagbench.model.metric import WALL
 from bagbench.stats.chains import ALONE, Readings
-from bagbench.stats.groups import Ints
-from bagbench.stats.intervals import Floats
-from bagbench.stats.means import is_suspicious, usual_stall
+from bagbench.stats.groups import Floats, Ints
+from bagbench.stats.load import Load
 from bagbench.stats.run_noise import variance_of_jumps
-from bagbench.stats.slow_calls import changed_in_evenness
-from bagbench.stats.yardsticks import LASTING_SLOPE, fit_slope, lasting_spread
+from bagbench.stats.stored import LASTING_SLOPE, fit_slope, lasting_spread
+from bagbench.stats.uneven_runs import changed_in_evenness, is_suspicious, usual_stall
 
 _UNKNOWN_NOISE = 0.15  # This stands for the noise between processes where a run has only one, as on a shared VM.
 _FEWEST_TO_SHOW_NOISE = 8  # Their differences have about four degrees of freedom.
@@ -153,6 +152,12 @@ class Series:
     @property
     def processes(self) -> Floats:
         return self._figures["processes"]
+
+    def last_load(self, case_id: str) -> Load:
+        """Return how far the last run was kept from its core. Device time does not depend on that."""
+        if self.outcomes[case_id].case.on_cuda and case_id not in self.on_wall_time:
+            return Load(0.0, 0.0)
+        return Load(*(float(self._figures[name][-1, self.column[case_id]]) for name in Load._fields))
 
     @cached_property
     def unexplained(self) -> Floats:

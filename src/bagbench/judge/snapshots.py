@@ -18,20 +18,26 @@ from bagbench.limits import MOST_REFERENCES
 from bagbench.model.environment import Environment
 from bagbench.model.metric import TIMED_METRICS
 from bagbench.model.run import Run
-from bagbench.model.samples import Outcome, Replicate
-from bagbench.stats import groups
-from bagbench.stats.intervals import Floats
-from bagbench.stats.paired import paired_estimates
-from bagbench.stats.slow_calls import UNEVEN_RATIO
+from bagbench.model.samples import Outcome
+from bagbench.stats import groups, turns
+from bagbench.stats.groups import Floats
+from bagbench.stats.intervals import FEWEST_PAIRS
+from bagbench.stats.load import Load, doubt_from_load
+from bagbench.stats.model import combine
+from bagbench.stats.stored import BLIND_DRIFT
+from bagbench.stats.uneven_runs import UNEVEN_RATIO
 
 # `time` and the yardsticks are means of logarithms over the processes. xx, xy and yy are the sums of squares of the
 # processes' yardstick (x) and time (y) about those means. `excess` is the logarithm of how far the processes' means lie
 # above their medians, and `uneven` counts the processes in which that is far.
-_OWN = ("median", "time", *YARDSTICKS_MADE_OF, "processes", "xx", "xy", "yy", "excess", "excess_variance", "uneven")
+# The last two are the means of the replicates' shares of those names.
+_OWN = (
+    *("median", "time", *YARDSTICKS_MADE_OF, "processes", "xx", "xy", "yy"),
+    *("excess", "excess_variance", "uneven", "preempted", "taken_off"),
+)
 # Each reference adds the logarithm of the ratio to it, the variance of that, and the logarithm of its own time.
 OF_A_REFERENCE = ("ratio", "ratio_variance", "reference_time")
 COLUMNS = (*_OWN, *(f"{name}_{number}" for number in range(MOST_REFERENCES) for name in OF_A_REFERENCE))
-_LONE_PAIR = 0.05  # One pair of processes cannot show its noise. Pairs differed by about 4% on scripts/forty.toml.
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +85,7 @@ class Snapshot:
 
 
 def _excess(ratios: Floats, processes: NDArray[np.int64]) -> list[Floats]:
-    """Compute the last three columns, from each process's ratio of its mean to its median."""
+    """Compute `excess`, `excess_variance` and `uneven`, from each process's ratio of its mean to its median."""
     sums, squares, uneven = np.add.reduceat(
         [ratios, ratios**2, ratios > UNEVEN_RATIO], np.cumsum(processes) - processes, axis=1
     )
@@ -103,18 +109,35 @@ def _own_figures(outcomes: list[Outcome]) -> Floats:
     x, y = centred[1:].mean(axis=0), centred[0]
     squares = np.add.reduceat([x * x, x * y, y * y], starts, axis=1)
     ratios = np.add.reduceat(samples, np.cumsum(rounds) - rounds) / rounds / medians
-    # Time that a worker spent waiting for its core is a neighbour's doing.
-    running = 1 - np.array([replicate.preempted for replicate in replicates])
+    preempted = np.array([replicate.preempted for replicate in replicates])
+    taken_off = np.array([replicate.taken_off for replicate in replicates])
+    # Waits that are still in the samples are a neighbour's doing.
+    running = 1 - preempted + taken_off
     excess = _excess(np.maximum(ratios * running, np.minimum(ratios, 1)), processes)
-    return np.vstack([groups.medians(samples, np.add.reduceat(rounds, starts)), means, processes, squares, *excess]).T
+    loads = np.add.reduceat([preempted, taken_off], starts, axis=1) / processes
+    median = groups.medians(samples, np.add.reduceat(rounds, starts))
+    return np.vstack([median, means, processes, squares, *excess, loads]).T
 
 
 def _ratios(reference: Run, outcomes: list[Outcome], metric: str | None) -> Floats:
-    def replicates(outcome: Outcome | None) -> list[Replicate]:
-        return [] if outcome is None else (outcome.on_metric(metric) if metric else outcome).replicates
-
-    found = paired_estimates([(replicates(counterpart(reference, own)), own.replicates) for own in outcomes])
-    return np.column_stack([found.change, np.where(found.pairs == 1, _LONE_PAIR, found.error) ** 2, found.base_time])
+    """Return a row of OF_A_REFERENCE for each case, which is NaN if the case took no turns with this reference."""
+    pairs = {}
+    doubts = []
+    for place, outcome in enumerate(outcomes):
+        if not (other := counterpart(reference, outcome)):
+            continue
+        replicates = (other.on_metric(metric) if metric else other).replicates
+        if samples := turns.turn_by_turn(replicates, outcome.replicates):
+            pairs[place] = samples
+            doubts.append(doubt_from_load(Load.of(replicates), Load.of(outcome.replicates)))
+    figures = np.full((len(outcomes), len(OF_A_REFERENCE)), np.nan)
+    if pairs:
+        of_reference, of_build = turns.flattened(list(pairs.values()))
+        ratios = combine(turns.typical_ratios(of_reference, of_build))
+        times = of_reference.mean_by_case(np.log(of_reference.seconds))
+        errors = np.where(ratios.processes < FEWEST_PAIRS, BLIND_DRIFT, ratios.error)
+        figures[list(pairs)] = np.column_stack([ratios.change, errors**2 + np.square(doubts), times])
+    return figures
 
 
 def _figures(run: Run, outcomes: list[Outcome], metric: str | None = None) -> Floats:

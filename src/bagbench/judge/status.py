@@ -6,6 +6,7 @@ from enum import IntEnum
 from bagbench.model.verdict import LARGE_SLOWDOWN, Kind, MetricKind, MetricVerdict, Reason, Verdict
 
 _MISSING_EVIDENCE = {
+    Reason.BUSY,
     Reason.NOW_SKIPPED,
     Reason.NOT_REACHED,
     Reason.BASE_NOT_REACHED,

@@ -69,6 +69,7 @@ class Footprint:
     per_call: int  # Each call allocates and frees them on the device.
     host: int  # The inputs in numpy and the reference take them.
     largest_block: int  # No call allocates a larger tensor.
+    rows_read: int = 0  # A user's kernel that first gathers all the rows of a call would allocate this much.
 
     @classmethod
     def together(cls, parts: Sequence["Footprint"]) -> "Footprint":
@@ -78,4 +79,5 @@ class Footprint:
             sum(part.per_call for part in parts),
             max(part.host for part in parts),
             max(part.largest_block for part in parts),
+            max(part.rows_read for part in parts),
         )

@@ -21,9 +21,10 @@ class Replicate:
     samples: list[float]
     yardsticks: dict[str, float] = field(default_factory=dict)
     cuda: dict[str, Any] = field(default_factory=dict)  # docs/formats.md lists the keys.
-    preempted: float = 0.0  # The worker waited for its core in this share of its turns' time.
-    unevenness: float | None = None  # It is the mean over the median of calls that were timed one by one.
+    preempted: float = 0.0  # The worker was kept from its core for this share of the time.
+    unevenness: float | None = None  # Some stored runs have this key, which is kept and never read.
     metrics: dict[str, list[float]] = field(default_factory=dict)  # Each timed metric has samples of its own.
+    taken_off: float = 0.0  # This share of the time is part of `preempted`, and is not in the samples.
 
 
 @dataclass

@@ -38,7 +38,7 @@ HELP = {
     "flush_l2": "Flush the GPU's L2 cache before each call.",
     "shard": "Only part I of N of the selected cases, with I from 1. `bagbench merge` joins the parts.",
     "reference": "Measure each case in alternation with this fixed build, so that stored runs compare closely. "
-    "Noisy cases get up to three times the processes, unless you give --processes. "
+    "Each case gets as many processes as its ratio needs, unless you give --processes. "
     "Give it twice on the night that you change it.",
     "reference_index_url": "The package index for a reference that is given as a version.",
     "by": "Set the values of this axis side by side, with their ratios.",

@@ -29,6 +29,7 @@ class Reason(Enum):
 
     NOISY = "noisy"  # The stored runs are too noisy to decide it.
     TOO_FEW_PAIRS = "too_few_pairs"  # The time for measuring it side by side ran out.
+    BUSY = "busy"  # It is undecided, and other programs took a notable share of its time.
     NEAR_THRESHOLD = "near_threshold"  # Its interval is narrow, and holds the threshold.
     ONE_PROCESS = "one_process"  # A side has a single process, so the noise is unknown.
     FOREIGN = "foreign"  # Another tool timed it, so the noise is unknown.

@@ -23,6 +23,7 @@ _PROBLEMS = {
     Problem.NOW_UNSUPPORTED: "No longer supported in the newest build",
     Problem.NOT_MEASURED: "No answer, since the newest build was not measured",
     Problem.LOOKS_SLOWER: f"No answer, but {LARGE_SLOWDOWN}x slower or more by the look of it",
+    Problem.BUSY: "No answer, since the machine was too busy",
 }
 
 

@@ -10,6 +10,7 @@ from bagbench.render.metrics import headline_sentences
 from bagbench.units import format_change, plural
 
 _SHORTFALLS = {
+    Reason.BUSY: "The machine was too busy to decide {}",
     Reason.NOW_UNSUPPORTED: "{} that ran in the base became unsupported",
     Reason.NOW_SKIPPED: "{} that ran in the base had to be skipped",
     Reason.NOT_REACHED: "The new run did not reach {}",

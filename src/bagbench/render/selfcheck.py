@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bagbench.engine import host
+from bagbench.judge.run_warnings import about_load, loads_of
 from bagbench.model.run import Run
 from bagbench.render.outline import Grid, Heading, Listing, Part
 from bagbench.render.run_report import describe_build
@@ -66,6 +67,7 @@ class Findings:
 
 def _advice(findings: Findings) -> Iterator[str]:
     settings = findings.run.settings
+    yield from about_load(loads_of(findings.run.outcomes.values()))
     if findings.wander > _RESTLESS:
         yield (
             f"The same case's time wanders by ±{findings.wander:.0%} between processes, as on a shared machine. "

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bagbench.stats.groups import Ints
-from bagbench.stats.intervals import ERROR_RATE, Floats, half_width
-from bagbench.stats.ratios import RATIO_DRIFT, SHARE_OF_MACHINE
+from bagbench.stats.groups import Floats, Ints
+from bagbench.stats.intervals import ERROR_RATE, half_width
 from bagbench.stats.run_noise import OF_RATIOS, OF_TIMES, noise_between_runs
+from bagbench.stats.stored import RATIO_DRIFT, SHARE_OF_MACHINE
 from bagbench.stats.trends import Change, Runs, Trend, follow
 
 ALONE = 0  # This is the scale of a run without a reference, and fills the places of references that a run lacks.

@@ -3,9 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from bagbench.stats.intervals import Floats
-
+Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+Values = float | Floats  # One case has a value, and many cases have an array.
 
 
 def starts_of(sizes: Ints) -> Ints:

@@ -7,26 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
-from bagbench.stats.estimates import Estimate
-from bagbench.stats.yardsticks import Values
-
-Floats = NDArray[np.float64]
+from bagbench.stats.groups import Bools, Floats, Values
+from bagbench.stats.model import Estimate
 
 ERROR_RATE = 0.05  # This is the chance of any false alarm in a sweep, and of one interval missing the truth.
-# `ab` looks after every pair from the fifth to the sixtieth. As in the Haybittle-Peto rule, stopping early takes much
-# stronger evidence than the last look does. tests/test_statistics.py shows that together they keep to ERROR_RATE.
-FEWEST_PAIRS, MOST_PAIRS = 5, 60
-_EARLY_RATE, _LAST_RATE = ERROR_RATE / 10, ERROR_RATE / 2
+FEWEST_PAIRS = 2  # One pair of processes cannot show that its luck was out of the ordinary.
 _SIZE_TO_WITHIN = 0.03  # A change is sized to within this, or to a quarter of itself if that is more.
-
-
-@dataclass(frozen=True)
-class Judgement:
-    verdict: NDArray[np.str_]
-    ratio: Floats
-    low: Floats
-    high: Floats
-    settled: NDArray[np.bool_]  # More pairs would add nothing.
+_LARGEST_LOGARITHM = 700  # The exponential of more would overflow.
 
 
 def half_width(error: Values, freedom: Values, drift: Values, rate: Values) -> Floats:
@@ -38,13 +25,36 @@ def half_width(error: Values, freedom: Values, drift: Values, rate: Values) -> F
     return np.asarray(np.hypot(stdtrit(freedom, quantile) * error, ndtri(quantile) * drift))
 
 
-def _judged(change: Floats, width: Floats, limit: Floats, settled: NDArray[np.bool_]) -> Judgement:
+@dataclass(frozen=True)
+class Judgement:
+    """Each array has an entry for each case. The first four are those of its estimate."""
+
+    change: Floats
+    error: Floats
+    freedom: Floats
+    drift: Floats
+    width: Floats  # The interval reaches this far to each side of the change.
+    verdict: NDArray[np.str_]
+    settled: Bools  # More pairs would add nothing.
+
+    @property
+    def ratio(self) -> Floats:
+        return np.exp(self.change)
+
+    @property
+    def low(self) -> Floats:
+        return np.exp(self.change - self.width)
+
+    @property
+    def high(self) -> Floats:
+        return np.exp(np.minimum(self.change + self.width, _LARGEST_LOGARITHM))
+
+
+def _verdicts(change: Floats, width: Floats, limit: Floats) -> NDArray[np.str_]:
     size = np.abs(change)
-    alarm = (size > limit) & (size > width)
-    verdict = np.select(
-        [alarm & (change > 0), alarm, size + width <= limit], ["slower", "faster", "same"], "inconclusive"
-    )
-    return Judgement(verdict, np.exp(change), np.exp(change - width), np.exp(np.minimum(change + width, 700)), settled)
+    is_alarm = (size > limit) & (size > width)
+    conditions = [is_alarm & (change > 0), is_alarm, size + width <= limit]
+    return np.select(conditions, ["slower", "faster", "same"], "inconclusive")
 
 
 def judge(estimates: Sequence[Estimate], thresholds: Floats, sequential: bool) -> Judgement:
@@ -52,33 +62,30 @@ def judge(estimates: Sequence[Estimate], thresholds: Floats, sequential: bool) -
 
     `slower` means that the ratio is beyond the threshold, and chance cannot explain it, however many cases there are.
     `same` means that the whole interval is inside the threshold.
+
+    A `sequential` comparison has looked at a case after each pair, and could have stopped each time. Its rate is
+    divided by the number of pairs. tests/test_statistics.py shows that all the looks together keep to ERROR_RATE.
     """
     change, error, freedom, drift, units = np.array(estimates, dtype=np.float64).reshape(-1, 5).T
-    limit, size = np.log1p(thresholds), np.abs(change)
-    beyond = size > limit
-
-    def reported_width(rate: float, looks: float | Floats = 1.0) -> Floats:
-        # A case that stands out was picked from many, so it gets the interval that holds for all of them at once.
-        return half_width(error, freedom, drift, np.where(beyond, rate / looks / max(len(change), 1), rate))
-
-    # So far out in the tails, looks are nearly independent, and each further one must count for less.
-    early, own = (
-        reported_width(_EARLY_RATE, looks=np.maximum(units / FEWEST_PAIRS, 1)),
-        half_width(error, freedom, drift, _EARLY_RATE),
-    )
-    is_sized = own <= np.maximum(_SIZE_TO_WITHIN, size / 4)
-    is_clear = (size + early <= limit) | ((size > early) & (size - own > limit) & is_sized)
-    settled = (units >= FEWEST_PAIRS) & is_clear
-    width = np.where(settled, early, reported_width(_LAST_RATE)) if sequential else reported_width(ERROR_RATE)
-    return _judged(change, width, limit, settled)
+    limit = np.log1p(thresholds)
+    size = np.abs(change)
+    rate = ERROR_RATE / units if sequential else np.full(len(change), ERROR_RATE)
+    own_width = half_width(error, freedom, drift, rate)
+    # A case that stands out was picked from many, so it gets the interval that holds for all of them at once.
+    width = np.where(size > limit, half_width(error, freedom, drift, rate / max(len(change), 1)), own_width)
+    verdict = _verdicts(change, width, limit)
+    is_sized = own_width <= np.maximum(_SIZE_TO_WITHIN, size / 4)
+    is_clear_alarm = (verdict != "inconclusive") & (size - own_width > limit) & is_sized
+    settled = (units >= FEWEST_PAIRS) & ((verdict == "same") | is_clear_alarm)
+    return Judgement(change, error, freedom, drift, width, verdict, settled)
 
 
 def judge_each(estimates: Sequence[Estimate], thresholds: Floats) -> Judgement:
     """Judge estimates that inform a reader and raise no alarm, so that each has its own plain 95% interval."""
     change, error, freedom, drift, _ = np.array(estimates, dtype=np.float64).reshape(-1, 5).T
-    return _judged(
-        change, half_width(error, freedom, drift, ERROR_RATE), np.log1p(thresholds), np.ones(len(change), bool)
-    )
+    width = half_width(error, freedom, drift, ERROR_RATE)
+    verdict = _verdicts(change, width, np.log1p(thresholds))
+    return Judgement(change, error, freedom, drift, width, verdict, np.ones(len(change), bool))
 
 
 def judge_without_noise(ratio: Floats, thresholds: Floats) -> NDArray[np.str_]:

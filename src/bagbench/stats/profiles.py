@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bagbench.stats.estimates import mean_estimate, middle_mean
 from bagbench.stats.intervals import ERROR_RATE, half_width
+from bagbench.stats.model import mean_estimate
+from bagbench.stats.turns import middle_mean
 
 OUTSIDE = "outside any operator"
 # Among dozens of rows, a few pass a 95% test by chance. Those differences are smaller than the sum of these two.

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from bagbench.stats.estimates import LEAST_DRIFT
-from bagbench.stats.intervals import Floats
-from bagbench.stats.ratios import RATIO_DRIFT
+from bagbench.stats.groups import Floats
+from bagbench.stats.stored import LEAST_DRIFT, RATIO_DRIFT
 
 # The constants here keep the false alarms of the flat histories in tests/test_trends.py within the stated rate.
 _FEWEST_FOR_NOISE = 5

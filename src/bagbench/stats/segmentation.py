@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bagbench.stats.intervals import Floats
+from bagbench.stats.groups import Floats
 
 
 def segment(values: Floats, penalty: float) -> list[range]:

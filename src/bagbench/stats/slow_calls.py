@@ -1,34 +1,40 @@
-"""This module finds the cases of a history in which only some calls became slow, or ceased to be. Medians hide that.
+"""This module has the one rule for slow calls: it decides whether a verdict follows the typical time or the mean.
 
-A neighbour's bursts also make slow samples, but in all cases of a run. A build makes them in the same case, in process
-after process.
+The typical time is deaf to a neighbour's bursts, and equally deaf to a slowdown in every 50th call. The mean hears
+both. One stall can strike anywhere, and moves the mean by one standard error. Slow calls strike one side again and
+again, and two of them already move it by 1.4.
 """
 
+import math
+from typing import NamedTuple
+
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import betainc
 
-from bagbench.stats.intervals import ERROR_RATE, Floats
+from bagbench.model.verdict import LARGE_SLOWDOWN
+from bagbench.stats.groups import Bools, Floats
+from bagbench.stats.intervals import ERROR_RATE, Judgement, half_width
 
-# A process is uneven when its mean lies this far above its median. Among three samples, one must be 60% slower.
-UNEVEN_RATIO = 1.2
-# A neighbour strikes some cases more often than others, so the rate to beat is this many times the one that was seen.
-_MARGIN = 2.0
+MORE_THAN_ONE_STALL = 1.3  # The line lies between one stall and two, in standard errors.
+_SURE_RATE = ERROR_RATE / 10  # The question is asked of many cases.
 
 
-def _rises(uneven: Floats, processes: Floats) -> NDArray[np.bool_]:
-    """Tell whether, from some run on, more of a case's processes are uneven than its past or other cases explain."""
-    runs, cases = uneven.shape
-    past, past_total = (np.cumsum(counts, axis=0)[:-1] for counts in (uneven, processes))
-    since, since_total = uneven.sum(axis=0) - past, processes.sum(axis=0) - past_total
-    others, others_total = (counts.sum(axis=1, keepdims=True) - counts for counts in (since, since_total))
-    usual = np.maximum((past + 1) / (past_total + 2), others / np.maximum(others_total, 1))
-    # This is the upper tail of the binomial law.
-    chance = betainc(np.maximum(since, 1), since_total - since + 1, np.minimum(_MARGIN * usual, 1))
-    places = np.arange(runs - 1, 0, -1)[:, None]
-    return np.asarray(((since > 0) & (chance < ERROR_RATE / 4 / max(cases, 1) / places)).any(axis=0))
+class SlowCalls(NamedTuple):
+    follows_mean: Bools
+    is_suspect: Bools  # The verdict follows the typical time so far, but more turns could change that.
 
 
-def changed_in_evenness(uneven: Floats, processes: Floats) -> NDArray[np.bool_]:
-    """Mark the cases whose share of uneven processes changed. Both arrays hold counts, with a row for each run."""
-    return _rises(uneven, processes) | _rises(uneven[::-1], processes[::-1])
+def find_slow_calls(typical: Judgement, mean: Judgement, thresholds: Floats, took_turns: bool) -> SlowCalls:
+    limit = np.log1p(thresholds)
+    gap = np.abs(mean.change - typical.change)
+    # Beside a large steady change, a gap of a few points is no reason to call the whole change intermittent.
+    matters = gap > np.maximum(limit / 2, np.abs(typical.change) / 4)
+    is_beyond = np.abs(mean.change) > limit
+    is_repeated = gap > MORE_THAN_ONE_STALL * np.hypot(mean.error, mean.drift)
+    if took_turns:  # One huge stall raises no alarm, but neither is such a case shown to be the same.
+        is_repeated |= gap > math.log(LARGE_SLOWDOWN)
+    is_sure = gap > half_width(mean.error, mean.freedom, mean.drift, _SURE_RATE)
+    # An alarm stands until the mean is known well enough to size it or to contradict it.
+    has_alarm = (typical.verdict == "slower") | ((typical.verdict == "faster") & (mean.change < 0))
+    would_blur_alarm = has_alarm & (mean.verdict == "inconclusive")
+    follows_mean = matters & (is_sure | (is_repeated & is_beyond)) & ~would_blur_alarm
+    return SlowCalls(follows_mean, matters & is_beyond & ~follows_mean)

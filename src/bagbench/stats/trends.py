@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from bagbench.stats.estimates import Estimate
-from bagbench.stats.intervals import ERROR_RATE, Floats, half_width
+from bagbench.stats.groups import Floats
+from bagbench.stats.intervals import ERROR_RATE, half_width
+from bagbench.stats.model import Estimate
 from bagbench.stats.run_noise import OF_TIMES, NoiseLaw, noise_between_runs, without_outliers
 from bagbench.stats.segmentation import segment
 

@@ -1,11 +1,12 @@
 """Measure two variants side by side, until each case is decided or the time is up."""
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from bagbench.engine.engine import Engine
-from bagbench.engine.loop import started
+from bagbench.engine.engine import Engine, started
+from bagbench.engine.plan import Plan
 from bagbench.files import ensure_writable
 from bagbench.formats.writer import default_name
 from bagbench.judge.comparison import Comparison
@@ -16,15 +17,15 @@ from bagbench.model.sweep import Sweep
 from bagbench.model.variant import Variant
 from bagbench.render.progress import warn
 from bagbench.render.side_names import side_names
+from bagbench.stats.intervals import FEWEST_PAIRS
 from bagbench.workflows.recording import ask_about_machine, new_runs, record
 from bagbench.workflows.until_decided import UntilDecided
 
 
-def paired_settings(settings: Settings) -> Settings:
-    """Take more and shorter turns than a plain run does, since here their noise is most of what is left."""
-    return replace(
-        settings, max_time=2 * settings.max_time, min_rounds=4 * settings.processes, min_time=settings.min_time / 2
-    )
+def paired_plan(sweep: Sweep, sides: Sequence[Variant], settings: Settings) -> Plan:
+    """Take shorter turns than a plain run does, since the machine changes less between them."""
+    shorter = replace(settings, processes=FEWEST_PAIRS, min_time=settings.min_time / 2)
+    return Plan(sweep, sides, shorter)
 
 
 def paired_runs(engine: Engine) -> list[Run]:
@@ -51,9 +52,9 @@ def measure_pair(
         ensure_writable(folder / "run.json")
     warn(sweep.warnings())
     ask_about_machine()
-    with started(sweep, sides, paired_settings(settings)) as engine:
+    with started(paired_plan(sweep, sides, settings)) as engine:
         runs = paired_runs(engine)
         for run in runs:
             run.path = folder / default_name(run) if folder else None
-        record(engine, UntilDecided(runs[0], runs[1], thresholds, budget, len(engine.live_ids())), runs)
+        record(engine, UntilDecided(runs[0], runs[1], thresholds, budget), runs)
     return Comparison(runs[0], runs[1], thresholds)

@@ -12,12 +12,14 @@ from bagbench.engine.pool import UnusableBuild, UnusableCode
 from bagbench.files import ensure_writable
 from bagbench.judge.bisection import Finding, Gap, Result, Step, search
 from bagbench.judge.comparison import Comparison
+from bagbench.judge.run_warnings import about_load, loads_of
 from bagbench.judge.thresholds import Thresholds
 from bagbench.model.case import Case
 from bagbench.model.settings import Settings
 from bagbench.model.sweep import Sweep
 from bagbench.model.variant import Variant
 from bagbench.render.bisection import Bisection
+from bagbench.render.progress import warn
 from bagbench.units import plural
 from bagbench.workflows.ab import measure_pair
 from bagbench.workflows.journal import Journal
@@ -98,6 +100,7 @@ class Search:
                 file=sys.stderr,
             )
             if comparison := self._compare(step, wanted[step], folder, broken):
+                warn(list(about_load(loads_of(comparison.new.outcomes.values()))))
                 journal.add(step, _results(comparison, step))
         findings = {case_id: state for case_id, state in states.items() if isinstance(state, Finding)}
         results = {case.id: journal.of(case) for case in self.sweep.cases}

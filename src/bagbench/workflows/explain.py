@@ -5,12 +5,14 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from bagbench.engine.engine import Engine
+from bagbench.engine.engine import started
 from bagbench.engine.groups import Group, Subject
-from bagbench.engine.loop import measure, started
+from bagbench.engine.hold import Hold
+from bagbench.engine.plan import Plan
 from bagbench.engine.protocol import Profile, WriteTrace
-from bagbench.engine.schedule import turn_orders
+from bagbench.engine.schedule import Quota, turn_orders
 from bagbench.engine.stopping import FixedPasses
 from bagbench.files import write_text
 from bagbench.judge.thresholds import Thresholds
@@ -57,19 +59,22 @@ class _Profiler:
     def _trace_path(self, subject: Subject) -> Path:
         return self.folder / f"{_stem(subject.case)}.{subject.pool.variant.name}.trace.json"
 
-    def __call__(self, engine: Engine, group: Group, subjects: list[Subject], turns: int | None) -> None:
+    def __call__(self, hold: Hold, group: Group, quota: Quota) -> int:
+        subjects = hold.live
         calls = max(round(_PROFILED_SECONDS / max(own.call_seconds for own in subjects)), 1)
         request = Profile(min(calls, _MOST_CALLS), min(calls, _MOST_FUNCTION_CALLS))
-        (base, new), taken = group.subjects, []
-        for order in turn_orders(subjects, 1 + _TURNS, engine.random):
-            replies = {subject: reply for subject in order if (reply := engine.ask(subject, request))}
+        base, new = group.subjects
+        taken: list[tuple[dict[str, Any], dict[str, Any]]] = []
+        for order in turn_orders(subjects, 1 + _TURNS):
+            replies = {subject: reply for subject in order if (reply := hold.ask(subject, request))}
             if len(replies) < len(group.subjects):
-                return
+                return len(taken)
             taken.append((replies[base].values, replies[new].values))
         self.pairs[group.id].append(taken[1:])  # The first turn starts the profiler itself.
         for subject in (subject for subject in subjects if subject not in self.allocated):
-            if traced := engine.ask(subject, WriteTrace(_TRACED_CALLS, str(self._trace_path(subject).absolute()))):
+            if traced := hold.ask(subject, WriteTrace(_TRACED_CALLS, str(self._trace_path(subject).absolute()))):
                 self.allocated[subject] = traced.value
+        return len(taken)
 
     def _write_scripts(self, group: Group, allocator: str) -> dict[str, Script]:
         base, new = (reproducer(subject.case, allocator) for subject in group.subjects)
@@ -111,17 +116,16 @@ def explain(
     accounts, problems, counts = {}, {}, {}
     if cases:
         profiler = _Profiler(folder)
-        with (
-            started(replace(sweep, cases=cases), sides, replace(settings, processes=_PAIRS)) as engine,
-            ProgressBar() as bar,
-        ):
-            measure(engine, FixedPasses(_PAIRS, "profiling"), bar.show, profiler)
+        plan = Plan(replace(sweep, cases=cases), sides, replace(settings, processes=_PAIRS))
+        with started(plan) as engine, ProgressBar() as bar:
+            engine.measure(FixedPasses(plan.settings, "profiling"), bar.show, profiler)
         for group in engine.groups.values():
             if ended := [subject.outcome for subject in group.subjects if not subject.is_live]:
                 problems[group.id] = ended[0]
             else:
-                accounts[group.id] = profiler.account(group, engine.settings.allocator)
+                accounts[group.id] = profiler.account(group, engine.plan.settings.allocator)
         if counts_instructions:
-            counts = count_instructions([engine.groups[case_id] for case_id in accounts], engine.settings.allocator)
+            explained = [engine.groups[case_id] for case_id in accounts]
+            counts = count_instructions(explained, engine.plan.settings.allocator)
     environments = comparison.base.environment, comparison.new.environment
     return Explanation(of_comparison(comparison), accounts, problems, environments, counts)

@@ -9,7 +9,6 @@ from functools import cache
 from typing import Any
 
 from bagbench.engine.engine import Engine
-from bagbench.engine.loop import measure
 from bagbench.engine.stopping import Progress, StoppingRule
 from bagbench.files import is_stream
 from bagbench.formats.writer import write_run
@@ -44,15 +43,15 @@ def new_runs(engine: Engine) -> list[Run]:
     return [
         Run(
             outcomes=pool.outcomes,
-            sweep=engine.sweep.name,
+            sweep=engine.plan.sweep.name,
             environment=pool.environment,
-            settings={**asdict(engine.settings), "pin": engine.settings.pin and sys.platform == "linux"},
+            settings={**asdict(engine.plan.settings), "pin": engine.plan.settings.pin and sys.platform == "linux"},
             method=METHOD_VERSION,
             partial=True,
             machine_info=machine_info,
             commit_info=commit_info,
-            source=engine.sweep.source,
-            shard=engine.sweep.shard,
+            source=engine.plan.sweep.source,
+            shard=engine.plan.sweep.shard,
             overrides=pool.variant.overrides,
         )
         for pool in engine.pools
@@ -116,4 +115,4 @@ def record(engine: Engine, rule: StoppingRule, runs: Sequence[Run]) -> None:
             recorder.checkpoint()
             bar.show(progress)
 
-        measure(engine, rule, observe)
+        engine.measure(rule, observe)

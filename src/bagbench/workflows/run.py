@@ -1,10 +1,11 @@
 """Measure a sweep on the current build, and store it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from bagbench.engine.families import join_families
-from bagbench.engine.loop import started
+from bagbench.engine.engine import started
+from bagbench.engine.plan import Grouping, Plan
 from bagbench.engine.stopping import FixedPasses, StoppingRule
 from bagbench.errors import InputError
 from bagbench.files import ensure_writable
@@ -16,12 +17,17 @@ from bagbench.model.variant import Variant
 from bagbench.render.progress import warn
 from bagbench.workflows.recording import ask_about_machine, new_runs, record
 
+# A ratio to a reference hardly differs between processes, so a few with many turns each are worth more than many.
+_PROCESSES_WITH_REFERENCE = 5
 
-def _until_precise(run: Run, fewest: FixedPasses) -> StoppingRule:
-    """The statistics take half a second to import, which a plain run need not wait for."""
+
+def _rule_for(run: Run, settings: Settings, may_add_passes: bool) -> StoppingRule:
+    if not run.references:
+        return FixedPasses(settings, run.sweep)
+    # The statistics take half a second to import, which a plain run need not wait for.
     from bagbench.workflows.until_precise import UntilPrecise
 
-    return UntilPrecise(run, fewest)
+    return UntilPrecise(run, settings, may_add_passes)
 
 
 def run_sweep(
@@ -35,22 +41,22 @@ def run_sweep(
 ) -> Run:
     """Measure the sweep, and store the run in `out`, or else under a new name in `folder`, if either is given.
 
-    With `may_add_passes`, cases whose ratios to the references are noisy get more processes than the settings say.
+    With references and `may_add_passes`, each case gets as many processes as its ratios need.
     """
     if place := out or (folder and folder / "run.json"):
         ensure_writable(place)
     warn(sweep.warnings())
     ask_about_machine()
-    with started(sweep, [variant or Variant(), *references], settings) as engine:
-        if not references:
-            join_families(engine)
+    if references and may_add_passes and not sweep.processes:
+        settings = replace(settings, processes=_PROCESSES_WITH_REFERENCE)
+    grouping = Grouping.SIDES if references else Grouping.FAMILIES
+    with started(Plan(sweep, [variant or Variant(), *references], settings, grouping)) as engine:
         run, *others = new_runs(engine)
         run.references = tuple(others)
         if len({other.environment.identity for other in others}) < len(others):
             raise InputError(f"Both references are one build, torch {others[0].environment.torch}. Give it once.")
         run.path = out or (folder and folder / default_name(run))
-        rule = FixedPasses(settings.processes, sweep.name)
-        record(engine, _until_precise(run, rule) if others and may_add_passes else rule, [run, *others])
+        record(engine, _rule_for(run, settings, may_add_passes), [run, *others])
     return run
 
 

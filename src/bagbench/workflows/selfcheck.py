@@ -5,10 +5,12 @@ import time
 from collections import Counter
 from dataclasses import replace
 
-from bagbench.engine.engine import Engine
-from bagbench.engine.groups import Group, Subject
-from bagbench.engine.loop import measure, started
+from bagbench.engine.engine import started
+from bagbench.engine.groups import Group
+from bagbench.engine.hold import Hold
+from bagbench.engine.plan import Plan
 from bagbench.engine.protocol import KernelTime, TakeSamples
+from bagbench.engine.schedule import Quota
 from bagbench.engine.stopping import FixedPasses, UntilDeadline
 from bagbench.judge.comparison import Comparison
 from bagbench.judge.thresholds import DEFAULT_THRESHOLD, Thresholds
@@ -19,12 +21,13 @@ from bagbench.model.suite import suites
 from bagbench.model.sweep import Sweep
 from bagbench.model.variant import Variant
 from bagbench.render.selfcheck import ClockCheck, Findings, Resolution
-from bagbench.workflows.ab import paired_runs, paired_settings
+from bagbench.workflows.ab import paired_plan, paired_runs
 from bagbench.workflows.recording import record
 
 # Each shape appears once for each entry, with the entry's position as its seed.
 _PLANTED = (0.0, 0.0, 0.0, 0.02, 0.03, 0.05, 0.10, 0.20, 0.30, 0.50)
 _FEWEST_PASSES = 4  # Each half needs two, so that the stored comparison has a noise estimate.
+_QUOTA = Quota(samples=4, timed_seconds=0.02)  # These are the turns of `ab`, without its search for rare slow calls.
 
 
 def _resolution(base: Run, new: Run) -> Resolution:
@@ -55,24 +58,27 @@ def _check_gpu_clock(device: str, settings: Settings) -> list[ClockCheck]:
     cases = tuple(Case({**shape, "device": device}) for suite in suites() for shape in suite.long_kernel_cases)
     checks = {}
 
-    def compare_clocks(engine: Engine, group: Group, subjects: list[Subject], turns: int | None) -> None:
-        timed = engine.ask(subjects[0], TakeSamples(calls=16, rewarms=[16]))
-        if timed and (profiled := engine.ask(subjects[0], KernelTime(calls=8))):
+    def compare_clocks(hold: Hold, group: Group, quota: Quota) -> int:
+        (subject,) = hold.live
+        timed = hold.ask(subject, TakeSamples(calls=16, rewarms=[16]))
+        if timed and (profiled := hold.ask(subject, KernelTime(calls=8))):
             checks[group.id] = ClockCheck(group.id, timed.samples[0]["seconds"], profiled.value)
+        return 1
 
     sweep = Sweep("selfcheck", cases, required_devices=frozenset([device]))
-    with started(sweep, [Variant()], replace(settings, processes=1)) as engine:
-        measure(engine, FixedPasses(1), lambda progress: None, compare_clocks)
+    once = replace(settings, processes=1)
+    with started(Plan(sweep, [Variant()], once)) as engine:
+        engine.measure(FixedPasses(once), lambda progress: None, compare_clocks)
     return [checks.get(i) or ClockCheck(i, problem=own.reason) for i, own in engine.pools[0].outcomes.items()]
 
 
 def selfcheck(device: str, settings: Settings, budget: float) -> Findings:
-    rule = UntilDeadline(time.monotonic() + budget, _FEWEST_PASSES, "selfcheck")
+    rule = UntilDeadline(time.monotonic() + budget, _FEWEST_PASSES, _QUOTA, "selfcheck")
     shapes = [shape for suite in suites() for shape in suite.selfcheck_cases]
     cases = tuple(Case({**shape, "device": device, "seed": seed}) for shape in shapes for seed in range(len(_PLANTED)))
     sides = Variant("base"), Variant("new", slowdowns={case.id: _PLANTED[case["seed"]] for case in cases})
     sweep = Sweep("selfcheck", cases, required_devices=frozenset([device]))
-    with started(sweep, sides, paired_settings(settings)) as engine:
+    with started(paired_plan(sweep, sides, settings)) as engine:
         base, new = paired_runs(engine)
         record(engine, rule, [base, new])
     clock = _check_gpu_clock(device, settings) if device != "cpu" else []

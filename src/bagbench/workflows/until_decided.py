@@ -1,84 +1,132 @@
 """The stopping rule of `ab` decides when a case is measured enough, and how many turns the others get next."""
 
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
 from bagbench.engine.budget import Budget
-from bagbench.engine.engine import Engine, Plan
-from bagbench.engine.stopping import Progress
-from bagbench.judge.changes import Change, measure_changes, on_new_ids, on_one_clock
+from bagbench.engine.schedule import Quota
+from bagbench.engine.stopping import Measurements, Progress
+from bagbench.judge.changes import Change, measure_changes, on_new_ids
 from bagbench.judge.metrics import timed_changes
-from bagbench.judge.thresholds import Thresholds
+from bagbench.judge.thresholds import DEFAULT_THRESHOLD, Thresholds
 from bagbench.judge.untimed import are_comparable
 from bagbench.model.metric import TIMED_METRICS
 from bagbench.model.run import Run
-from bagbench.stats.intervals import FEWEST_PAIRS, MOST_PAIRS
-from bagbench.stats.planning import fewest_turns, plan_turns, turn_noise, turns_for_precision
-from bagbench.units import plural
+from bagbench.stats.intervals import FEWEST_PAIRS
+from bagbench.stats.model import PROCESS_NOISE
 
-_SECONDS_PER_CASE, _LEAST_BUDGET = 4.0, 60.0  # These decided most cases of scripts/forty.toml on a noisy machine.
-_CALLS_TO_SEE_RARE_ONES = 1000  # A fault in one call of a hundred then shows about ten times.
-_PAIRS_IN_A_BUDGET = 45  # A budget pays for this many pairs, if they cost nothing but their turns.
-_FEWEST_PAIRS_IN_A_BUDGET = 8  # Costly start-ups earn a pair more turns, but their budget must last this many pairs.
+MOST_PAIRS = 60
+_GUARANTEED_PAIRS = 5  # An undecided case gets this many, however small the budget is.
+_PAIRS_BY_DEFAULT = 12  # At the default threshold, a case that these leave undecided lies too near it.
+_SHARE_LEFT_OPEN = 0.03
+_SECONDS_PER_CASE = 4.0
+_LEAST_BUDGET = 60.0
+_USUAL_SHARE_GOING_ON = 0.3  # Two pairs left this share of the sweep `default` undecided.
+
+# With 40 short turns, their noise is below that of the process. Two pairs time 240 calls, among which a fault in one
+# call of 50 shows 99 times in 100. Long calls get only as many as fit in a time, which is shorter in a large sweep.
+_USUAL_QUOTA = Quota(samples=3, timed_seconds=0.02, calls=120, seconds_for_calls=0.1)
+_MOST_SECONDS_FOR_CALLS = 0.25
+_SECONDS_FOR_ALL_CALLS = 10.0  # Sweeps of up to 40 cases get the longer time.
+_CALLS_WITH_A_BUDGET = 500  # Two pairs then show a fault in one call of 200.
+_SHARE_FOR_CALLS = 1 / 8  # Both sides of two pairs then spend at most half of a case's share on that.
+_TURN_SECONDS_PER_PAIR = 0.25  # A noisy case may take turns for this much longer with each pair that it has needed.
 
 
 class UntilDecided:
-    """The runs fill up as the engine works. `seconds` is the budget, which by default grows with the cases."""
+    def __init__(self, base: Run, new: Run, thresholds: Thresholds, budget_seconds: float | None) -> None:
+        """The runs fill up as the engine works."""
+        self._base = on_new_ids(base, new)
+        self._new = new
+        self._thresholds = thresholds
+        self._has_own_budget = budget_seconds is not None
+        self._cases = len(new.having("pending"))
+        self._budget = Budget(budget_seconds or max(_LEAST_BUDGET, _SECONDS_PER_CASE * self._cases), self._cases)
+        self._quotas: Mapping[str, Quota] = {}
+        self._guaranteed = set(new.outcomes)  # The latest pair was owed to these cases.
+        self._decided = 0
+        self._last_pair = self._most_pairs(DEFAULT_THRESHOLD)
+        self._share_going_on = _USUAL_SHARE_GOING_ON  # This share of the latest pair's cases needed another.
 
-    def __init__(self, base: Run, new: Run, thresholds: Thresholds, seconds: float | None, cases: int) -> None:
-        self.base, self.new, self.thresholds = on_new_ids(base, new), new, thresholds
-        self.budget = Budget(seconds or max(_LEAST_BUDGET, _SECONDS_PER_CASE * cases), cases)
-        self._plan: Plan = {}
+    def progress(self, seen: Measurements, pending: Sequence[str]) -> Progress:
+        seconds = seen.seconds_to_hold(pending)
+        certain_passes = max(FEWEST_PAIRS - seen.passes - 1, 0)
+        seconds += certain_passes * seen.seconds_for_pass(self._quotas)
+        # Each further pair is taken to leave the same share of its cases undecided as the latest one did.
+        going_on = float(len(self._quotas))
+        per_case = seen.seconds_to_hold(self._quotas, with_checks=seen.passes > 1) / len(self._quotas)
+        budget_left = self._budget.left
+        for _ in range(seen.passes + 1 + certain_passes, self._last_pair):
+            going_on *= self._share_going_on
+            seconds += min(going_on, 1) * seen.startup_seconds + going_on * per_case
+            budget_left -= going_on * per_case
+            if budget_left < 0:
+                break
+        return Progress(f"pair {seen.passes + 1}, {self._decided} of {self._cases} decided", seconds)
 
-    def progress(self, engine: Engine, plan: Plan, done: int) -> Progress:
-        return Progress(
-            f"pair {engine.passes + 1}, {plural(len(plan), 'case')} undecided", self.budget.left, "a budget of"
-        )
+    def next_pass(self, seen: Measurements) -> Mapping[str, Quota]:
+        for case_id in self._quotas.keys() & seen.costs.keys():
+            self._budget.charge(case_id, seen.costs[case_id].charged, guaranteed=case_id in self._guaranteed)
+        if seen.passes == 0:
+            self._quotas = dict.fromkeys(seen.live_ids, self._first_quota())
+            return self._quotas
+        quotas = self._next_pair(seen)
+        if seen.passes >= FEWEST_PAIRS:
+            self._share_going_on = min(len(quotas) / len(self._quotas), 1.0)
+        self._quotas = quotas
+        return quotas
 
-    def next_pass(self, engine: Engine) -> Plan:
-        for case_id in self._plan:
-            self.budget.charge(case_id, engine.costs[case_id].total, guaranteed=engine.passes <= FEWEST_PAIRS)
-        self._plan = self._next_pair(engine) if engine.passes else dict.fromkeys(engine.live_ids())
-        return self._plan
+    def _first_quota(self) -> Quota:
+        seconds = min(_SECONDS_FOR_ALL_CALLS / max(self._cases, 1), _MOST_SECONDS_FOR_CALLS)
+        seconds = max(seconds, _USUAL_QUOTA.seconds_for_calls)
+        if not self._has_own_budget:
+            return replace(_USUAL_QUOTA, seconds_for_calls=seconds)
+        seconds = max(seconds, _SHARE_FOR_CALLS * self._budget.share)
+        return replace(_USUAL_QUOTA, calls=_CALLS_WITH_A_BUDGET, seconds_for_calls=seconds)
 
-    def _allowance(self, engine: Engine, ids: list[str]) -> float:
-        """Return the seconds for one pair's turns. Fresh processes cost the same however few cases are left."""
-        fixed, seconds = (
-            engine.startup_seconds + sum(engine.costs[case_id].setup for case_id in ids),
-            self.budget.seconds,
-        )
-        return max(seconds / _PAIRS_IN_A_BUDGET, min(0.7 * fixed, seconds / _FEWEST_PAIRS_IN_A_BUDGET))
+    def _most_pairs(self, threshold: float) -> int:
+        if self._has_own_budget:
+            return MOST_PAIRS
+        return min(math.ceil(_PAIRS_BY_DEFAULT * max(DEFAULT_THRESHOLD / threshold, 1)), MOST_PAIRS)
 
-    def _turns_lacking(self, case_id: str, change: Change) -> float:
-        """Count the turns still needed to rule out rare slow calls. A case may spend half of its share on that."""
-        outcome = self.new.outcomes[case_id]
-        if change.kind == "slower" or self.budget.charged[case_id] > self.budget.share / 2:
-            return 0.0
-        return max(_CALLS_TO_SEE_RARE_ONES / outcome.calls_per_sample - len(outcome.samples), 0.0)
+    def _unsettled(self) -> dict[str, Change]:
+        """Return the cases that are open in their time, or in a timed metric that can fail the command."""
+        sides = self._base, self._new
+        ids = [i for i, outcome in self._new.outcomes.items() if are_comparable(self._base.outcomes[i], outcome)]
+        judged = [measure_changes(*sides, ids, self._thresholds)]
+        for name in self._thresholds.metrics:
+            if name in TIMED_METRICS:
+                judged.append(timed_changes(*sides, ids, self._thresholds, name))
+        return {i: change for changes in reversed(judged) for i, change in changes.items() if not change.settled}
 
-    def _turns_wanted(self, case_id: str, change: Change, passes: int) -> float:
-        noise = turn_noise(*on_one_clock(self.base.outcomes[case_id], self.new.outcomes[case_id]), change.intermittent)
-        lacking = self._turns_lacking(case_id, change) / max(FEWEST_PAIRS - passes, 1)
-        return max(turns_for_precision(noise, change.threshold), lacking)
+    def _is_worth_a_pair(self, changes: Sequence[Change]) -> bool:
+        """By default, a large sweep does not start workers again for a few noisy cases that look unchanged."""
+        has_suspect = any(abs(math.log(change.ratio)) > math.log1p(change.threshold) for change in changes)
+        return self._has_own_budget or has_suspect or len(changes) > _SHARE_LEFT_OPEN * self._cases
 
-    def _unsettled_in_metrics(self, ids: list[str]) -> set[str]:
-        """Return the cases that are undecided in a timed metric that can fail the command."""
-        names = (name for name in self.thresholds.metrics if name in TIMED_METRICS)
-        changes = (timed_changes(self.base, self.new, ids, self.thresholds, name) for name in names)
-        return {case_id for found in changes for case_id, change in found.items() if not change.settled}
-
-    def _next_pair(self, engine: Engine) -> Plan:
-        """Plan the next pair. The plan is empty when all cases are decided, or when the budget is spent."""
-        both = [i for i, outcome in self.new.outcomes.items() if are_comparable(self.base.outcomes[i], outcome)]
-        changes, unsettled = (
-            measure_changes(self.base, self.new, both, self.thresholds),
-            self._unsettled_in_metrics(both),
-        )
-        ids = [
-            i for i, change in changes.items() if not change.settled or i in unsettled or self._turns_lacking(i, change)
-        ]
-        is_extra, turn = engine.passes >= FEWEST_PAIRS, {i: engine.costs[i].one_turn for i in ids}
-        if is_extra:
-            ids = self.budget.affordable({i: engine.costs[i].setup + fewest_turns(turn[i]) * turn[i] for i in ids})
-        if not ids or engine.passes >= MOST_PAIRS:
+    def _next_pair(self, seen: Measurements) -> dict[str, Quota]:
+        unsettled = self._unsettled()
+        self._decided = self._cases - len(unsettled)
+        most_pairs = {i: self._most_pairs(change.threshold) for i, change in unsettled.items()}
+        self._last_pair = max(most_pairs.values(), default=0)
+        # A decided case can open again when the others turn out noisier, so each counts its own pairs.
+        ids = [i for i, most in most_pairs.items() if unsettled[i].processes < most]
+        self._guaranteed = {i for i in ids if unsettled[i].processes < _GUARANTEED_PAIRS}
+        affordable = self._budget.affordable({i: seen.costs[i].charged for i in ids})
+        ids = [i for i in ids if i in self._guaranteed or i in affordable]
+        if not self._guaranteed and not self._is_worth_a_pair([unsettled[i] for i in ids]):
             return {}
-        allowance = min(self._allowance(engine, ids), self.budget.left if is_extra else self.budget.seconds)
-        wanted = [self._turns_wanted(i, changes[i], engine.passes) for i in ids]
-        return dict(zip(ids, plan_turns(wanted, [turn[i] for i in ids], allowance, fill=is_extra), strict=True))
+        quota = self._first_quota() if seen.passes < FEWEST_PAIRS else _USUAL_QUOTA
+        quotas = {}
+        for case_id in ids:
+            cost = seen.costs[case_id]
+            # With this many turns, their variance equals the process's, and twice as many often spare a pair.
+            # Where few cases share a pair's start, Cochran's (1977) optimum for sampling in two stages is higher.
+            even_turns = (unsettled[case_id].turn_noise / PROCESS_NOISE) ** 2
+            fixed_seconds = cost.setup + seen.startup_seconds / len(ids)
+            useful_turns = max(2 * even_turns, math.sqrt(even_turns * fixed_seconds / cost.one_turn))
+            seconds = max(_TURN_SECONDS_PER_PAIR * seen.passes, fixed_seconds)
+            affordable_turns = min(seconds, self._budget.share) / cost.one_turn
+            quotas[case_id] = replace(quota, samples=max(quota.samples, min(useful_turns, affordable_turns)))
+        return quotas

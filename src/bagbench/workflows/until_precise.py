@@ -1,39 +1,53 @@
-"""This stopping rule gives a run with references more passes for the cases whose ratios are still noisy."""
+"""The stopping rule of a run with references gives more passes to the cases whose ratios are still noisy."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from bagbench.engine.engine import Engine, Plan
-from bagbench.engine.stopping import FixedPasses, Progress
+from bagbench.engine.schedule import Quota
+from bagbench.engine.stopping import FixedPasses, Measurements, Progress
+from bagbench.judge.estimating import Sides, in_turns
 from bagbench.judge.references import counterpart
 from bagbench.model.run import Run
-from bagbench.stats.paired import paired_estimates
+from bagbench.model.settings import Settings
 
-# Against five earlier nights, a ratio with this standard error is shown to be within 5% about nine times in ten.
-_ENOUGH = 0.008
+# Against five earlier nights, a ratio with this standard error is shown to be within 5% about 19 times in 20.
+_ENOUGH = 0.01
 _MOST_PASSES = 3  # This is a multiple of the fewest. The drift between nights would outweigh what more could gain.
+_MORE_TIME = 2  # The noise of the turns is much of what is left in a ratio, so there are more than in a plain run.
 
 
 @dataclass(frozen=True)
 class UntilPrecise:
-    """It looks only at a ratio's error and never at its size, so stopping does not bias the ratio."""
+    """The rule looks only at a ratio's error and never at its size, so stopping does not bias the ratio."""
 
     run: Run
-    fewest: FixedPasses
+    settings: Settings
+    may_add_passes: bool
 
-    def _noisy(self) -> list[str]:
-        outcomes = self.run.having("measured")
-        pairs = [(other, own) for run in self.run.references for own in outcomes if (other := counterpart(run, own))]
-        errors = paired_estimates([(other.replicates, own.replicates) for other, own in pairs]).error
-        return [own.case.id for (_, own), error in zip(pairs, errors, strict=True) if error > _ENOUGH]
+    def _noisy_ids(self) -> list[str]:
+        noisy = []
+        for reference in self.run.references:
+            cases = {}
+            for outcome in self.run.having("measured"):
+                if other := counterpart(reference, outcome):
+                    cases[outcome.case.id] = Sides(other, outcome)
+            noisy += [case_id for case_id, evidence in in_turns(cases).items() if evidence.typical.error > _ENOUGH]
+        return noisy
 
-    def next_pass(self, engine: Engine) -> Plan:
-        engine.most_passes = _MOST_PASSES * self.fewest.passes
-        return self.fewest.next_pass(engine) or dict.fromkeys(self._noisy() * (engine.passes < engine.most_passes))
+    def next_pass(self, seen: Measurements) -> Mapping[str, Quota]:
+        longer = replace(self.settings, max_time=_MORE_TIME * self.settings.max_time)
+        quota = Quota.of_process(longer, seen.passes)
+        if seen.passes < self.settings.processes:
+            return dict.fromkeys(seen.live_ids, quota)
+        if self.may_add_passes and seen.passes < _MOST_PASSES * self.settings.processes:
+            return dict.fromkeys(self._noisy_ids(), quota)
+        return {}
 
-    def progress(self, engine: Engine, plan: Plan, done: int) -> Progress:
-        if engine.passes < self.fewest.passes:
-            return self.fewest.progress(engine, plan, done)._replace(bound="at least")
-        seconds = FixedPasses(engine.most_passes).progress(engine, plan, done).seconds_left
-        return Progress(
-            f"{self.fewest.activity}, process {engine.passes + 1} for {len(plan)} noisy", seconds, "at most"
-        )
+    def progress(self, seen: Measurements, pending: Sequence[str]) -> Progress:
+        if seen.passes < self.settings.processes:
+            certain = FixedPasses(self.settings, self.run.sweep).progress(seen, pending)
+            return certain._replace(bound="at least") if self.may_add_passes else certain
+        noisy = set(self._noisy_ids())
+        later_passes = _MOST_PASSES * self.settings.processes - seen.passes - 1
+        seconds = seen.seconds_to_hold(pending) + later_passes * seen.seconds_for_pass(noisy)
+        return Progress(f"{self.run.sweep}, process {seen.passes + 1} for {len(noisy)} noisy", seconds, "at most")

@@ -23,8 +23,6 @@ from bagbench.engine.worker.yardstick import Yardstick
 from bagbench.model.case import Case
 from bagbench.model.code import Code
 
-_SCHEDULER_FIGURES = Path("/proc/thread-self/schedstat")
-
 
 def _pin(cores: list[int]) -> None:
     """Pin every thread, since OpenMP's pool outlives the case that created it."""
@@ -32,14 +30,6 @@ def _pin(cores: list[int]) -> None:
         for thread in Path("/proc/self/task").iterdir():
             with contextlib.suppress(ProcessLookupError):
                 os.sched_setaffinity(int(thread.name), cores)
-
-
-def _seconds_preempted() -> float:
-    """Return how long this thread has been ready to run while its core ran something else. Only Linux tells."""
-    try:
-        return int(_SCHEDULER_FIGURES.read_bytes().split()[1]) / 1e9
-    except OSError:
-        return 0.0
 
 
 class Handlers:
@@ -53,8 +43,9 @@ class Handlers:
         self._has_profiled_gpu = False
         self._gathers: float | None = None
         # The first backward pass imports much of torch, which would otherwise count against the first case.
-        leaf = torch.ones(1, requires_grad=True)
-        torch.autograd.grad(leaf * 2, leaf, torch.ones(1))
+        if protocol.FORWARD_ONLY not in os.environ:
+            leaf = torch.ones(1, requires_grad=True)
+            torch.autograd.grad(leaf * 2, leaf, torch.ones(1))
         self._modules = len(sys.modules)
         gc.freeze()
 
@@ -73,6 +64,11 @@ class Handlers:
             held.resume()
         else:
             self._baseline.restore()
+
+    def _move(self, cores: list[int]) -> None:
+        """Several ranks have shared out the cores among themselves, and stay where they are."""
+        if self.held.ranks == 1:
+            _pin(cores)
 
     def answer(self, request: Request[Any], slot: int = 0) -> object:
         self._slot = slot
@@ -124,6 +120,7 @@ class Handlers:
 
     @_handle.register
     def _warm_up(self, request: protocol.WarmUp) -> Amount:
+        self._move(request.cores)
         return Amount(self.held.warm_up(request.settles_caches))
 
     @_handle.register
@@ -131,22 +128,24 @@ class Handlers:
         self._gathers = None
         if request.primes_yardstick:
             self.yardstick.gathers()
-        start, waited = time.perf_counter(), _seconds_preempted()
-        samples = [
-            {"yardstick": self.yardstick.calls(), **self.held.sample(request.calls, rewarm, request.slowdown)}
-            for rewarm in request.rewarms
-        ]
-        return protocol.Samples(samples, _seconds_preempted() - waited, time.perf_counter() - start)
+        samples = []
+        loads = []
+        for rewarm in request.rewarms:
+            yardstick = self.yardstick.calls()
+            sample, load = self.held.sample(request.calls, rewarm, request.slowdown)
+            samples.append({"yardstick": yardstick, **sample})
+            loads.append(load)
+        return protocol.Samples(samples, *map(sum, zip(*loads, strict=True)))
 
     @_handle.register
-    def _close_samples(self, request: protocol.CloseSamples) -> protocol.Closing:
-        """Cases that finish together share one reading of the yardstick, since a second would find warm caches."""
-        unevenness = self.held.unevenness(request.single_calls)
+    def _time_gathers(self, request: protocol.TimeGathers) -> Amount:
+        """Cases that finish together share one reading, since a second would find warm caches."""
         self._gathers = self._gathers or self.yardstick.gathers()
-        return protocol.Closing(unevenness, self._gathers)
+        return Amount(self._gathers)
 
     @_handle.register
     def _recheck(self, request: protocol.Recheck) -> Amount:
+        self._move(request.cores)
         start = time.perf_counter()
         self.held.operator.recheck()
         return Amount(time.perf_counter() - start)

@@ -2,17 +2,18 @@
 
 import itertools
 import math
-import statistics
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import torch
 
 from bagbench.engine import protocol
 from bagbench.engine.worker import building, memory
 from bagbench.engine.worker.clocks import Clock, CpuClock, CudaClock
+from bagbench.engine.worker.core_time import CoreWatch
 from bagbench.engine.worker.process_state import ProcessState
 from bagbench.engine.worker.profiling import CaseProfiler
 from bagbench.engine.worker.ranks import leader_of
@@ -22,6 +23,17 @@ from bagbench.model.operator import Call, Operator
 _WARM_UP_SECONDS = {"cpu": 0.002, "cuda": 0.025}  # A GPU needs longer to raise its clocks.
 _WARM_UP_CALLS = 8  # The last-level cache takes several calls to settle.
 _SLOW_CALL_SECONDS = 0.004  # A longer call outgrows the caches by itself, so two calls warm it up.
+_SPOILING_SHARE = 0.05  # Waiting for this share of a sample moves it by the default threshold.
+_TIME_SLICE_SECONDS = 0.003  # Linux lets a thread run for about this long while another is waiting.
+_MOST_ATTEMPTS = 3
+
+
+class Load(NamedTuple):
+    """These seconds of one sample add up to the last three fields of `protocol.Samples`."""
+
+    elapsed: float
+    preempted: float
+    taken_off: float
 
 
 class HeldCase:
@@ -107,21 +119,46 @@ class HeldCase:
                 self.clock.calibrate()
                 return fastest
 
-    def sample(self, calls: int, rewarm: int, slowdown: float) -> protocol.Sample:
-        """The untimed calls win back the caches from the yardstick and the other subjects."""
-        timed_later = self.next_calls(rewarm + calls)
-        if rewarm:
-            self.clock.wall(timed_later[:rewarm])
-        return self.clock.sample(timed_later[rewarm:], slowdown) | self.operator.own_times(calls)
+    @cached_property
+    def _watch(self) -> CoreWatch:
+        """The first sample makes the watch, since by then the warm-up has started the case's threads."""
+        return CoreWatch(all_threads=self.case["threads"] > 1)
 
-    def unevenness(self, calls: int) -> float | None:
-        """Return the mean over the median of calls that are timed one by one."""
-        untimed = calls // 4
-        warm = [self.clock.wall([call]) for call in self.next_calls(calls + untimed)][untimed:]
-        return statistics.fmean(warm) / statistics.median(warm) if warm else None
+    def sample(self, calls: int, rewarm: int, slowdown: float) -> tuple[protocol.Sample, Load]:
+        """The waits of several threads cannot be taken off, so a short sample that had some is taken again."""
+        for _ in range(_MOST_ATTEMPTS):
+            sample, load = self._attempt(calls, rewarm, slowdown)
+            is_spoiled = load.preempted - load.taken_off > _SPOILING_SHARE * load.elapsed
+            may_slip_through = load.elapsed - self.case["threads"] * load.preempted < _TIME_SLICE_SECONDS
+            if not (self.case["threads"] > 1 and is_spoiled and may_slip_through):
+                break
+        return sample, load
+
+    def _attempt(self, calls: int, rewarm: int, slowdown: float) -> tuple[protocol.Sample, Load]:
+        """The untimed calls win back the caches from the yardstick and the other subjects."""
+        watch = self._watch
+        untimed = self.next_calls(rewarm)
+        timed = self.next_calls(calls)
+        if untimed:
+            self.clock.wall(untimed)
+        watch.start()
+        sample = self.clock.sample(timed, slowdown)
+        spent = watch.stop()
+        elapsed = spent.elapsed
+        taken_off = 0.0
+        if not self.gpus and self.ranks == 1:  # A GPU, or another rank, works on while this worker waits.
+            elapsed = sample["seconds"] * calls
+            taken_off = max(elapsed - spent.own, 0.0)
+            sample["seconds"] -= taken_off / calls
+        threads = self.case["threads"]
+        # Waiting for the case's own threads is not the machine's doing, so only time without any of them counts.
+        preempted = max(min(spent.waited / threads, elapsed - spent.cpu / threads), taken_off)
+        return sample | self.operator.own_times(calls), Load(elapsed, preempted, taken_off)
 
     def release(self, collect: Callable[[], object]) -> bool:
         """Free the case, and tell whether a user's code kept some of what it allocated."""
+        if "_watch" in vars(self):
+            self._watch.close()
         with self._meter.counting() if self._meter else nullcontext():
             for name in ("operator", "clock", "profiler", "_rotation", "failure"):
                 vars(self).pop(name, None)

@@ -14,7 +14,7 @@ from bagbench.model.values import Value
 from bagbench.model.verdict import Verdict
 from bagbench.render.overview import View
 from bagbench.render.reproduce import ab_command, run_command
-from bagbench.stats.intervals import Floats
+from bagbench.stats.groups import Floats
 
 
 def short(values: Floats) -> NDArray[np.float32]:

@@ -94,6 +94,7 @@ def _table_footprint(table: Spec) -> Footprint:
         per_call=graph + (gradient_rows + lookups) * row * has_gradient,
         host=32 * batches * lookups + _REFERENCE_COPIES * 8 * checked_values,
         largest_block=row * max(output_rows, gradient_rows),
+        rows_read=row * lookups,
     )
 
 

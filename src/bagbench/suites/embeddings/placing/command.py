@@ -114,6 +114,7 @@ def place_command(
 
     Give a trace, to place all its tables, or a task file from `bagbench trace prepare`. :N chooses the file's Nth task.
     """
+    from bagbench.judge.run_warnings import about_load, loads_of
     from bagbench.render.outline import to_markdown, to_terminal
     from bagbench.render.page.document import to_plain_html
     from bagbench.render.publishing import conclude, write_each
@@ -144,6 +145,7 @@ def place_command(
                 err=True,
             )
     how = "Nothing was measured."
+    warnings: list[str] = []
     if not dry_run:
         timer = LayerTimer(device, dtype, Settings.choose(processes, min_rounds=_SAMPLES_IN_A_PROCESS * processes))
         timer.read_trace(loaded)
@@ -154,6 +156,7 @@ def place_command(
         except FailedLayer as error:
             click.echo(to_terminal([f"Error: {error}"]), err=True)
             raise SystemExit(1) from None
+        warnings += about_load(loads_of(timer.outcomes))
         assert timer.environment
         how = (
             f"A time is one {dtype} training step of a device's tables, with torch {timer.environment.torch} on "
@@ -165,4 +168,4 @@ def place_command(
         "markdown": lambda: to_markdown(parts),
         "html": lambda: to_plain_html(parts),
     }
-    conclude(parts, [], write_each(paths, writers), 0)
+    conclude(parts, warnings, write_each(paths, writers), 0)

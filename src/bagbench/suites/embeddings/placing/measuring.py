@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bagbench.engine.families import join_in_order
-from bagbench.engine.loop import measure, started
+from bagbench.engine.engine import started
+from bagbench.engine.plan import Grouping, Plan
 from bagbench.engine.stopping import FixedPasses
 from bagbench.errors import InputError
 from bagbench.model.case import Case
@@ -18,7 +18,7 @@ from bagbench.model.suite import built_in
 from bagbench.model.sweep import Sweep
 from bagbench.model.variant import Variant
 from bagbench.render.progress import ProgressBar
-from bagbench.stats.estimates import middle_mean
+from bagbench.stats.turns import middle_mean
 from bagbench.suites.embeddings.placing.rules import corrected
 from bagbench.suites.embeddings.placing.task import Placement, Task, placed
 from bagbench.suites.embeddings.traces.trace import open_trace
@@ -46,6 +46,7 @@ class LayerTimer:
     dtype: str
     settings: Settings
     environment: Environment | None = None
+    outcomes: list[Outcome] = field(default_factory=list)  # Everything that was timed so far is here.
     _empty: set[int] = field(default_factory=set)  # The tables with these numbers have no ids.
 
     def read_trace(self, tasks: Sequence[Task]) -> None:
@@ -88,10 +89,10 @@ class LayerTimer:
             max_time=self.settings.max_time * scale,
             min_rounds=round(self.settings.min_rounds * scale),
         )
-        with started(sweep, [Variant()], settings) as engine, ProgressBar() as bar:
-            join_in_order(engine)
-            measure(engine, FixedPasses(processes, f"{task.name}, {activity}"), bar.show)
+        with started(Plan(sweep, [Variant()], settings, Grouping.IN_ORDER)) as engine, ProgressBar() as bar:
+            engine.measure(FixedPasses(settings, f"{task.name}, {activity}"), bar.show)
         self.environment, outcomes = engine.pools[0].environment, engine.pools[0].outcomes
+        self.outcomes += outcomes.values()
         return [_by_process(outcomes[case.id]) if case else [0.0] * processes for case in cases]
 
     def _table_costs(self, task: Task) -> list[float]:

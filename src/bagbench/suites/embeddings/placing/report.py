@@ -2,11 +2,11 @@
 
 import json
 import math
+import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from bagbench.render.outline import Grid, Heading, Listing, Part
-from bagbench.stats.estimates import mean_estimate
 from bagbench.stats.intervals import ERROR_RATE, half_width
 from bagbench.suites.embeddings.placing.rules import GREEDY
 from bagbench.suites.embeddings.placing.task import Placement
@@ -32,9 +32,10 @@ def _baseline(placements: Sequence[Placement]) -> Placement:
 def ratio_of(placement: Placement, base: Placement) -> Ratio:
     """Each process gives a ratio of the slowest devices. The interval also covers how far their mean is off."""
     ratio = _slowest(placement) / _slowest(base)
-    found = mean_estimate([math.log(max(a) / max(b)) for a, b in zip(placement.seconds, base.seconds, strict=True)])
-    width = float(half_width(found.error, found.freedom, 0.0, ERROR_RATE))
-    ends = math.log(ratio), found.change
+    changes = [math.log(max(new) / max(old)) for new, old in zip(placement.seconds, base.seconds, strict=True)]
+    error = statistics.stdev(changes) / math.sqrt(len(changes))
+    width = float(half_width(error, len(changes) - 1, 0.0, ERROR_RATE))
+    ends = math.log(ratio), statistics.fmean(changes)
     return Ratio(ratio, math.exp(min(ends) - width), math.exp(max(ends) + width))
 
 

@@ -1,0 +1,34 @@
+"""A plan says what a command measures. It does not change once the command has begun."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from bagbench.model.settings import Settings
+from bagbench.model.sweep import Sweep
+from bagbench.model.variant import Variant
+
+
+class Grouping(Enum):
+    """A grouping says which subjects are held together and take turns."""
+
+    SIDES = auto()  # One case on every variant.
+    FAMILIES = auto()  # The cases that a reader will compare, on one variant.
+    IN_ORDER = auto()  # As many consecutive cases as fit in memory, on one variant.
+
+
+@dataclass(frozen=True)
+class Plan:
+    sweep: Sweep
+    variants: Sequence[Variant]
+    settings: Settings  # Its `processes` counts the passes that are certain. A stopping rule may add more.
+    grouping: Grouping = Grouping.SIDES
+
+    @property
+    def has_references(self) -> bool:
+        return any(variant.is_reference for variant in self.variants)
+
+    @property
+    def is_comparison(self) -> bool:
+        """Tell whether a case is worthless unless every variant has a time for it."""
+        return len(self.variants) > 1 and not self.has_references
