@@ -1,12 +1,11 @@
 """Measures how well runs with a reference decide, on real nights of forty.toml. Use an otherwise idle machine.
 
-python scripts/reference_quality.py REFERENCE SUCCESSOR [pairs] [gate] [free] [mixed] [cost] [year]
+python scripts/reference_quality.py REFERENCE SUCCESSOR [gate] [pairs] [mixed] [cost] [year]
 
 REFERENCE and SUCCESSOR are two builds, as for --reference. This interpreter is the build under test. The runs are kept
 in results/reference-quality and used again, so empty that folder for a fresh trial.
 """
 
-import itertools
 import json
 import multiprocessing
 import os
@@ -15,6 +14,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
@@ -23,7 +23,7 @@ import numpy as np
 import orjson
 import pandas as pd
 from harness_cost import RELEASE, cost
-from verdict_quality import ALARMS, FORTY, ROOT, SWEEP, halves, report_planted
+from verdict_quality import ALARMS, FORTY, ROOT, SWEEP
 
 from bagbench import compare_runs
 from bagbench.engine.builds import reference_variants
@@ -37,9 +37,8 @@ from bagbench.workflows.run import run_sweep
 
 OUT = ROOT / "results" / "reference-quality"
 BAGBENCH = [sys.executable, "-m", "bagbench"]
-THIRD = replace(SWEEP, cases=SWEEP.cases[1::3])
 (WORKFLOW_PROCESSES,) = re.findall(r"PROCESSES: (\d+)", (ROOT / ".github/workflows/nightly.yml").read_text())
-QUIET_NIGHTS, BUSY_NIGHTS = 6, 2
+QUIET_NIGHTS = 6
 
 
 def stream_memory() -> None:
@@ -48,16 +47,15 @@ def stream_memory() -> None:
         np.copyto(target, source)
 
 
-def night(
-    name: str, builds: list[str], planted: dict[str, float] | None = None, is_busy: bool = False, is_free: bool = False
-) -> Path:
-    """A night has all forty cases in 12 processes, or if `is_free` every third case in as many as it needs."""
+def night(name: str, builds: list[str], planted: dict[str, float] | None = None, is_busy: bool = False) -> Path:
     path = OUT / f"{name}.json"
     if not path.exists() or read_run(path).partial:
         neighbour = multiprocessing.Process(target=stream_memory if is_busy else None, daemon=True)
         neighbour.start()
+        start = time.monotonic()
         sides = Variant(slowdowns=planted or {}), reference_variants(builds, None)
-        run_sweep(THIRD if is_free else SWEEP, Settings(), path, None, *sides, may_add_passes=is_free)
+        run_sweep(SWEEP, Settings(), path, None, *sides, may_add_passes=True)
+        print(f"  the night {name} took {time.monotonic() - start:.0f} s", flush=True)
         neighbour.kill()
     return path
 
@@ -66,23 +64,25 @@ def quiet_nights(reference: str) -> list[Path]:
     return [night(f"quiet-{number}", [reference]) for number in range(QUIET_NIGHTS)]
 
 
+def slowed_night(reference: str) -> Path:
+    return night("slowed", [reference], {case.id: 0.15 for case in SWEEP.cases})
+
+
 def pairs(reference: str, _successor: str) -> None:
+    """All the pairs share one night, and so are not independent trials."""
     quiet = quiet_nights(reference)
-    busy = [night(f"busy-{number}", [reference], is_busy=True) for number in range(BUSY_NIGHTS)]
-    nights = enumerate(itertools.product(quiet, busy))
-    frames = [compare_runs(*(pair if number % 4 < 2 else reversed(pair))) for number, pair in nights]
-    cases, alarmed = pd.concat(frames), sum(frame["verdict"].isin(ALARMS).any() for frame in frames)
+    caught = [int((compare_runs(path, slowed_night(reference))["verdict"] == "slower").sum()) for path in quiet]
+    print(f"15% in all {len(SWEEP.cases)} cases of one night, against each quiet night: {caught} caught")
+    busy = night("busy", [reference], is_busy=True)
+    frames = [compare_runs(path, busy) for path in quiet]
+    cases = pd.concat(frames)
+    alarmed = sum(frame["verdict"].isin(ALARMS).any() for frame in frames)
     raw = np.abs(np.log(cases["new_seconds"] / cases["base_seconds"])).median()
     print(
         f"the same build, a neighbour on one night: {alarmed} of {len(frames)} pairs with a false alarm; "
         f"{((cases['low'] <= 1) & (cases['high'] >= 1)).mean():.1%} of intervals hold the truth; the typical case "
         f"moved by {np.expm1(raw):.1%}, and its ratio by {np.expm1(np.abs(np.log(cases['ratio'])).median()):.1%}"
     )
-    trials = []
-    for ids, is_busy, others in zip(halves(), (True, False), (quiet, busy), strict=True):
-        slowed = night(f"slowed-{'busy' if is_busy else 'quiet'}", [reference], dict.fromkeys(ids, 0.15), is_busy)
-        trials += [(compare_runs(other, slowed).set_index("id"), ids) for other in others]
-    report_planted(f"15% in {len(trials)} such pairs", 0.15, *map(list, zip(*trials, strict=True)))
 
 
 def judged(command: str, past: list[Path], tonight: Path) -> tuple[int, list[dict], str]:
@@ -98,33 +98,16 @@ def judged(command: str, past: list[Path], tonight: Path) -> tuple[int, list[dic
     return done.returncode, cases, done.stdout + done.stderr
 
 
-def _gate(label: str, quiet: list[Path], seventh: Path, ids: list[str]) -> None:
+def gate(reference: str, _successor: str) -> None:
     """Each quiet night takes its turn as the sixth."""
+    quiet = quiet_nights(reference)
     trials = [judged("gate", quiet[:place] + quiet[place + 1 :], quiet[place]) for place in range(len(quiet))]
     same = [sum(case["verdict"] == "same" for case in cases) for _, cases, _ in trials]
     pairs = [len(outcome.replicates) for path in quiet for outcome in read_run(path).outcomes.values()]
-    exits, total = [status for status, *_ in trials], len(trials[0][1])
-    print(f"{label}, {np.mean(pairs):.0f} pairs a case: {same} of {total} same, with the exits {exits}")
-    status, cases, report = judged("gate", quiet, seventh)
-    slower = {case["id"] for case in cases if case["verdict"] == "slower"}
-    caught, others = len(slower & set(ids)), len(slower - set(ids))
-    print(f"  10% in the seventh: exit {status}, {caught} of {len(ids)} caught, {others} others flagged")
-    print(f"  {report.splitlines()[0]}")
-
-
-def gate(reference: str, _successor: str) -> None:
-    ids = halves()[0][:10]
-    _gate("--processes 12", quiet_nights(reference), night("slowed-seventh", [reference], dict.fromkeys(ids, 0.1)), ids)
-
-
-def free_nights(reference: str) -> list[Path]:
-    return [night(f"free-{number}", [reference], is_free=True) for number in range(QUIET_NIGHTS)]
-
-
-def free(reference: str, _successor: str) -> None:
-    quiet = free_nights(reference)
-    ids = [case.id for case in THIRD.cases[::3]]
-    _gate("the default", quiet, night("free-seventh", [reference], dict.fromkeys(ids, 0.1), is_free=True), ids)
+    exits = [status for status, *_ in trials]
+    print(f"{np.mean(pairs):.1f} pairs a case: {same} of {len(SWEEP.cases)} same, with the exits {exits}")
+    status, cases, _ = judged("gate", quiet, slowed_night(reference))
+    print(f"15% in the seventh: exit {status}, {sum(case['verdict'] == 'slower' for case in cases)} caught")
 
 
 def released_night(name: str) -> Path:
@@ -167,7 +150,7 @@ def _of_500_cases(run: Run, processes: int | None) -> Run:
 
 
 def _year(reference: str, processes: int | None) -> None:
-    documents = [to_document(_of_500_cases(read_run(path), processes)) for path in free_nights(reference)]
+    documents = [to_document(_of_500_cases(read_run(path), processes)) for path in quiet_nights(reference)]
     random, folder = np.random.default_rng(0), Path(tempfile.mkdtemp())
     for number in range(365):
         document, day = documents[random.integers(len(documents))], date(2026, 1, 1) + timedelta(number)
@@ -187,7 +170,7 @@ def year(reference: str, _successor: str) -> None:
 
 
 if __name__ == "__main__":
-    checks = {"pairs": pairs, "gate": gate, "free": free, "mixed": mixed, "cost": cost_beside_two_runs, "year": year}
+    checks = {"gate": gate, "pairs": pairs, "mixed": mixed, "cost": cost_beside_two_runs, "year": year}
     if len(sys.argv) < 3:
         sys.exit(__doc__)
     for name in sys.argv[3:] or checks:

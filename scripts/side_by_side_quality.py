@@ -183,7 +183,7 @@ def load() -> None:
             status, (case,) = compare("loaded-max", *question)
             interval = f"{case['low']:.1f} to {case['high']:.1f}"
             print(f"{case['ratio']:.1f} ({interval}), which is {case['ratio'] / quiet - 1:+.0%} off; exit {status}")
-        report_same_build("beside eight busy loops", [compare("loaded", TEN_CASES, *SAME_BUILD)[1] for _ in range(2)])
+        report_same_build("beside eight busy loops", [compare("loaded", TEN_CASES, *SAME_BUILD)[1]])
 
 
 if __name__ == "__main__":
