@@ -11,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from bagbench.cli import main
+from bagbench.engine.pool import WorkerPool
 from bagbench.errors import BROKE_PREFIX
 
 # `pytest-benchmark compare` imports this file too, in a clone that may lack the dev extra.
@@ -21,6 +22,7 @@ with suppress(ImportError):
     settings.load_profile("quick")
 
 ROOT = Path(__file__).parents[1]
+BANDWIDTHS = {}
 
 
 def pytest_sessionstart():
@@ -54,6 +56,20 @@ def fork_server(outside_xdist):
 def forked_workers(request, monkeypatch, fork_server):
     if sys.platform == "linux" and not any(map(request.node.get_closest_marker, ("fresh_workers", "cuda"))):
         monkeypatch.setattr("bagbench.engine.process.subprocess", forking.SUBPROCESS)
+
+
+@pytest.fixture(autouse=True)
+def machine_measured_once(monkeypatch):
+    """Finding the idlest core and the copy bandwidth would cost each of hundreds of commands half a second."""
+    measure = WorkerPool.copy_bandwidth
+
+    def copy_bandwidth(pool, device, threads, cores):
+        if not BANDWIDTHS.get((device, threads)):
+            BANDWIDTHS[device, threads] = measure(pool, device, threads, cores)
+        return BANDWIDTHS[device, threads]
+
+    monkeypatch.setattr(WorkerPool, "copy_bandwidth", copy_bandwidth)
+    monkeypatch.setattr("bagbench.engine.host._LOAD_SECONDS", 0.001)
 
 
 @pytest.fixture(autouse=True)

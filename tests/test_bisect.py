@@ -10,6 +10,8 @@ import released
 from helpers import DATA, simulated_run, small_bags
 
 from bagbench.engine.pool import UnusableBuild
+from bagbench.judge.bisection import Finding, Problem, Result, Step, problem_of
+from bagbench.model.verdict import Kind, Reason, Verdict
 from bagbench.judge.comparison import Comparison
 
 BUILDS = [f"2.{minor}.0" for minor in range(4, 12)]
@@ -120,6 +122,12 @@ def test_a_newest_build_that_does_not_install_leaves_no_answer(bisect):
 def test_an_unresolved_case_that_looks_much_slower_leaves_no_answer(bisect, factor, status):
     found = bisect(lambda rows, build: factor if build == 7 else 1.0, processes=1)
     assert ({case["status"] for case in found}, bisect.result.exit_code) == ({"unresolved"}, status)
+
+
+def test_a_case_that_load_left_undecided_leaves_no_answer():
+    overall = Verdict("case", Kind.INCONCLUSIVE, Reason.BUSY, ratio=1.01)
+    problem = problem_of(Finding("unresolved", overall=overall), {Step(0, 1): Result(overall)}, 1, ())
+    assert (problem, problem.status) == (Problem.BUSY, 3)
 
 
 def test_a_search_that_cannot_go_on_does_not_forget_the_slowdown(bisect):

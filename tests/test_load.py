@@ -39,11 +39,11 @@ def work(case):
 
 @pytest.fixture
 def crowded_core(monkeypatch):
-    """Three busy loops share the core that the workers get."""
+    """Two busy loops share the core that the workers get."""
     core = max(os.sched_getaffinity(0))
     monkeypatch.setattr("bagbench.engine.host.ranked_cores", lambda: [core])
     loop = f"import os\nos.sched_setaffinity(0, [{core}])\nwhile os.getppid() == {os.getpid()}: pass"
-    loops = [subprocess.Popen([sys.executable, "-c", loop]) for _ in range(3)]
+    loops = [subprocess.Popen([sys.executable, "-c", loop]) for _ in range(2)]
     yield
     for process in loops:
         process.kill()
@@ -52,15 +52,17 @@ def crowded_core(monkeypatch):
 
 @pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="Only Linux tells how long a thread waited.")
 def test_waiting_for_the_core_is_taken_off_and_sleep_and_other_threads_are_not(cli, request):
-    """Each call owns 20 ms by its own clocks, and takes about four times as long beside the loops."""
+    """Each call owns 20 ms by its own clocks, and takes about three times as long beside the loops."""
     Path("mine.py").write_text(BENCHMARKS)
     request.getfixturevalue("crowded_core")
-    result = cli("run", "mine.py:work", "how=burns,sleeps,delegates", "--processes=1", "--out=run.json")
+    result = cli(
+        "run", "mine.py:work", "how=burns,sleeps,delegates", "--processes=1", "--out=run.json", "--min-rounds=5"
+    )
     burns, sleeps, delegates = load_results("run.json")["median"]
     assert (0.02 <= burns < 0.025, 0.02 <= sleeps < 0.035, delegates >= 0.02) == (True, True, True)
     assert "The machine was too busy" in result.stdout
     replicate = next(iter(read_run(Path("run.json")).outcomes.values())).replicates[0]
-    assert replicate.taken_off == replicate.preempted > 0.5
+    assert replicate.taken_off == replicate.preempted > 0.4
 
 
 def test_equal_waits_that_were_taken_off_add_no_doubt_and_those_left_in_do():

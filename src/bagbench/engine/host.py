@@ -24,6 +24,7 @@ if platform.machine() == "aarch64":  # From torch 2.10, tensors there come from 
 # off cures that, but costs a call a few microseconds, so only cases with large blocks get such a worker.
 _NO_SMALL_CACHES = "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
 LARGE_BLOCK = 2**20  # From this size, reusing a block matters more than those microseconds.
+_LOAD_SECONDS = 0.1  # Linux counts a core's use in ticks of up to 10 ms.
 _BINDS_THREADS = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"}
 _CGROUPS, _OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _TUNES_MALLOC = re.compile(r"(MALLOC_(MMAP|TRIM|TOP)|MIMALLOC_PURGE)_\w+=|(GLIBC_TUNABLES|LD_PRELOAD)=.*malloc")
@@ -61,7 +62,7 @@ def ranked_cores() -> list[int]:
     """List the cores we may use, idlest first, and a physical core's second thread only after every first one."""
     if sys.platform != "linux":
         return list(range(os.cpu_count() or 1))
-    load = dict(enumerate(psutil.cpu_percent(interval=0.1, percpu=True)))
+    load = dict(enumerate(psutil.cpu_percent(interval=_LOAD_SECONDS, percpu=True)))
     seen: Counter[str] = Counter()
     place = {}
     with on_all_cores():
