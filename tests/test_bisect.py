@@ -11,8 +11,8 @@ from helpers import DATA, simulated_run, small_bags
 
 from bagbench.engine.pool import UnusableBuild
 from bagbench.judge.bisection import Finding, Problem, Result, Step, problem_of
-from bagbench.model.verdict import Kind, Reason, Verdict
 from bagbench.judge.comparison import Comparison
+from bagbench.model.verdict import Kind, Reason, Verdict
 
 BUILDS = [f"2.{minor}.0" for minor in range(4, 12)]
 
