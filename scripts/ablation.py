@@ -38,24 +38,24 @@ def no_slow_calls(typical, *_, **__) -> SlowCalls:
 
 WITHOUT = {
     "paired": {
-        "the usual noise of a process": {"stats.model.PROCESS_NOISE": 1e-6},
-        "the usual noise of a turn": {"stats.model._TURN_PRIOR_FREEDOM": 1e-6},
-        "the other cases' scatter": {"stats.model._FEWEST_TO_SHOW_THE_USUAL": math.inf},
-        "the rule for slow calls": {"judge.changes.find_slow_calls": no_slow_calls},
-        "the doubt from load": {"stats.load._DAMAGE_PER_WAIT": 0, "stats.load._DOUBT_PER_WAIT": 0},
+        "the usual noise of a process": {"bagbench.stats.model.PROCESS_NOISE": 1e-6},
+        "the usual noise of a turn": {"bagbench.stats.model._TURN_PRIOR_FREEDOM": 1e-6},
+        "the other cases' scatter": {"bagbench.stats.model._FEWEST_TO_SHOW_THE_USUAL": math.inf},
+        "the rule for slow calls": {"bagbench.judge.changes.find_slow_calls": no_slow_calls},
+        "the doubt from load": {"bagbench.stats.load._DAMAGE_PER_WAIT": 0, "bagbench.stats.load._DOUBT_PER_WAIT": 0},
     },
     "reference": {
-        "the drift of a ratio": {"stats.stored.RATIO_DRIFT": 0},
-        "the share of the machine's change": {"stats.stored.SHARE_OF_MACHINE": 0},
+        "the drift of a ratio": {"bagbench.stats.stored.RATIO_DRIFT": 0},
+        "the share of the machine's change": {"bagbench.stats.stored.SHARE_OF_MACHINE": 0},
     },
     "stored": {
-        "the yardsticks": {"stats.stored._machine_levels": lambda replicates, _: [0.0] * len(replicates)},
-        "the least drift": {"stats.stored.LEAST_DRIFT": 0},
-        "the drift by noise": {"stats.stored.DRIFT_PER_NOISE": 0},
-        "the drift of stalls": {"stats.stored.STALL_DRIFT": 0},
-        "the lasting slope": {"stats.stored.LASTING_SLOPE": 0},
-        "its spread": {"stats.stored.lasting_spread": lambda noise: 0},
-        "the other cases' scatter": {"stats.stored._FEWEST_TO_BORROW_FROM": math.inf},
+        "the yardsticks": {"bagbench.stats.stored._machine_levels": lambda replicates, _: [0.0] * len(replicates)},
+        "the least drift": {"bagbench.stats.stored.LEAST_DRIFT": 0},
+        "the drift by noise": {"bagbench.stats.stored.DRIFT_PER_NOISE": 0},
+        "the drift of stalls": {"bagbench.stats.stored.STALL_DRIFT": 0},
+        "the lasting slope": {"bagbench.stats.stored.LASTING_SLOPE": 0},
+        "its spread": {"bagbench.stats.stored.lasting_spread": lambda noise: 0},
+        "the other cases' scatter": {"bagbench.stats.stored._FEWEST_TO_BORROW_FROM": math.inf},
     },
 }
 
@@ -126,5 +126,5 @@ if __name__ == "__main__":
         for correction, stand_ins in WITHOUT[name].items():
             with ExitStack() as stack:
                 for target, stand_in in stand_ins.items():
-                    stack.enter_context(mock.patch(f"bagbench.{target}", stand_in))
+                    stack.enter_context(mock.patch(target, stand_in))
                 print(f"  without {correction}: {errors(recorded)}")

@@ -216,7 +216,7 @@ def test_one_click_on_a_regression_shows_all_about_it_and_its_commands_select_it
 
 
 def test_commands_copied_from_the_page_of_two_named_variants_run_as_they_are(open_report, cli, write_sweep, few_pairs):
-    few_pairs(1)
+    few_pairs(2)
     sweep, names = write_sweep(small_bags([10, 100])), ("--base-name", "plain", "--new-name", "halved")
     quick = "--threshold", "500%", "--budget", "1s"
     cli("ab", "--sweep", sweep, "--new-set", "dtype=bfloat16", *names, *quick, "--json", "v.json")

@@ -2,17 +2,19 @@
 
 import ast
 import pkgutil
+import re
 from pathlib import Path
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"
+DOTTED_NAME = re.compile(r"bagbench(\.\w+){2,}")
 
 
 def names_used(script):
     for node in ast.walk(ast.parse(script.read_text(encoding="utf-8"))):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("bagbench"):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
-        elif isinstance(node, ast.Call) and ast.unparse(node.func) == "mock.patch":
-            yield node.args[0].value
+        elif isinstance(node, ast.Constant) and DOTTED_NAME.fullmatch(str(node.value)):
+            yield node.value
 
 
 def exists(name):
