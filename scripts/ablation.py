@@ -26,6 +26,7 @@ from bagbench.judge.changes import measure_changes, on_new_ids
 from bagbench.judge.thresholds import Thresholds
 from bagbench.model.case import Case
 from bagbench.model.run import Run
+from bagbench.model.verdict import Kind
 from bagbench.stats.slow_calls import SlowCalls
 
 Trial = tuple[Run, Run, Callable[[Case], float]]  # The function gives each case's true ratio.
@@ -39,7 +40,7 @@ def no_slow_calls(typical, *_, **__) -> SlowCalls:
 WITHOUT = {
     "paired": {
         "the usual noise of a process": {"bagbench.stats.model.PROCESS_NOISE": 1e-6},
-        "the usual noise of a turn": {"bagbench.stats.model._TURN_PRIOR_FREEDOM": 1e-6},
+        "the usual noise of a turn": {"bagbench.stats.model._TURN_PRIOR_DOF": 1e-6},
         "the other cases' scatter": {"bagbench.stats.model._FEWEST_TO_SHOW_THE_USUAL": math.inf},
         "the rule for slow calls": {"bagbench.judge.changes.find_slow_calls": no_slow_calls},
         "the doubt from load": {"bagbench.stats.load._DAMAGE_PER_WAIT": 0, "bagbench.stats.load._DOUBT_PER_WAIT": 0},
@@ -109,12 +110,12 @@ def errors(trials: list[Trial]) -> str:
     for base, new, truth in trials:
         for case_id, change in measure_changes(base, new, list(new.outcomes), Thresholds()).items():
             true_ratio = truth(new.outcomes[case_id].case)
-            is_alarm = change.kind in ("slower", "faster")
+            is_alarm = change.kind in (Kind.SLOWER, Kind.FASTER)
             counts["cases"] += 1
             counts["outside"] += not change.low <= true_ratio <= change.high
             counts["false alarms"] += is_alarm and true_ratio == 1
-            counts["falsely same"] += change.kind == "same" and true_ratio != 1
-            counts["undecided"] += change.kind == "inconclusive"
+            counts["falsely same"] += change.kind == Kind.SAME and true_ratio != 1
+            counts["undecided"] += change.kind == Kind.INCONCLUSIVE
     return ", ".join(f"{count} {name}" for name, count in counts.items())
 
 

@@ -214,7 +214,9 @@ class Steps:
         require(any(entry["extra_info"].get("family") for entry in entries), "no cases were measured as a family")
 
     def tests(self) -> None:
-        chosen = ["tests/test_cuda_without_gpu.py"] if self.on_cpu else ["tests/test_cuda.py", "-m", "cuda"]
+        chosen = (
+            ["tests/engine/test_cuda_without_gpu.py"] if self.on_cpu else ["tests/engine/test_cuda.py", "-m", "cuda"]
+        )
         self._python("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *chosen)
         require("skipped" not in self.lines[-1], "tests were skipped")
 

@@ -46,7 +46,8 @@ class Dlrm(nn.Module):
         features = []
         for number, table in enumerate(self.tables):
             lengths = random.poisson(25, 1024) if number % 2 else random.geometric(1 / 30, 1024)
-            rows, count = table.num_embeddings, int(lengths.sum())
+            rows = table.num_embeddings
+            count = int(lengths.sum())
             ids = torch.from_numpy(random.integers(rows, size=count)) if number == 1 else skewed(random, rows, count)
             features.append((ids, torch.from_numpy(np.cumsum(lengths) - lengths)))
         return features
@@ -58,7 +59,8 @@ class Dlrm(nn.Module):
 class Transformer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.tokens, self.places = nn.Embedding(30_000, 256, padding_idx=0), nn.Embedding(128, 256)
+        self.tokens = nn.Embedding(30_000, 256, padding_idx=0)
+        self.places = nn.Embedding(128, 256)
         self.layer = nn.TransformerEncoderLayer(256, 4, 256, dropout=0, batch_first=True)
         self.optimizer = torch.optim.AdamW(self.parameters())
 
@@ -114,7 +116,8 @@ def measure(model: nn.Module, sweep: Path) -> None:
     for case in (case for case in load_sweep(str(sweep)).cases if case["phase"] == "forward"):
         ours = build(case).calls
         turns = [(seconds(theirs[case["rows"]]), seconds(ours)) for _ in range(15)]
-        ratio, own = statistics.median(b / a for a, b in turns), statistics.median(a for a, _ in turns)
+        ratio = statistics.median(b / a for a, b in turns)
+        own = statistics.median(a for a, _ in turns)
         print(f"  {case['rows']:,} rows: the model takes {own * 1e6:.0f} µs, and the sweep {ratio:.2f} times that")
     words = ["run", "--sweep", sweep, "--processes", "1", "--out", sweep.with_suffix(".json")]
     done = subprocess.run([sys.executable, "-m", "bagbench", *words], capture_output=True, text=True)

@@ -132,7 +132,8 @@ def may_crash(case: Case) -> bool:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    faults, causes = wrong_rules(), Counter()
+    faults = wrong_rules()
+    causes = Counter()
     count = int(sys.argv[1]) if sys.argv[1:] else 2000
     for case in (random_case(seed, *sys.argv[2:3]) for seed in range(count)):
         if may_crash(case):

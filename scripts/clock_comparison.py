@@ -25,7 +25,9 @@ SHAPES = [
     {"op": "embedding_bag", "rows": 1_000_000, "dim": 128, "bags": 16_384},
     {"op": "embedding_bag", "rows": 1_000_000, "dim": 128, "bags": 16_384, "phase": "backward"},
 ]
-CALLS, SAMPLES, TURNS = 8, 7, 100
+CALLS = 8
+SAMPLES = 7
+TURNS = 100
 TOLERANCE = 0.15
 SLACK_SECONDS = {"cuda": 2e-6, "cpu": 0.0}  # The profiler leaves out the gaps between kernels.
 JUDGE = {"cuda": "profiler", "cpu": "Timer"}  # On a CPU the profiler slows the very calls that it times.

@@ -57,7 +57,8 @@ for bag in (F.embedding_bag, getattr(mine, sys.argv[1])):
 
 def cost(command: list[str], folder: Path = ROOT) -> tuple[float, float]:
     """Seconds, and the peak GB resident in the whole tree of processes."""
-    start, peak = time.monotonic(), 0
+    start = time.monotonic()
+    peak = 0
     process = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:
         try:
@@ -131,7 +132,8 @@ def kernel(scratch: Path) -> None:
         ours = [sys.executable, "-m", "bagbench", "ab", "embedding_bag", f"--new-set=impl=mine.py:{name}"]
         commands = [[sys.executable, "-c", KERNEL_RIVAL, name], ours]
         scripts, comparisons = zip(*([cost(words, scratch)[0] for words in commands] for _ in range(7)), strict=True)
-        script, comparison = statistics.median(scripts), statistics.median(comparisons)
+        script = statistics.median(scripts)
+        comparison = statistics.median(comparisons)
         print(f"{name}: ab took {', '.join(f'{seconds:.1f}' for seconds in comparisons)} s")
         print(f"  the script took {script:.1f} s at the median, and ab {comparison / script:.2f} times as long")
 
@@ -161,7 +163,8 @@ def bare_loop(pipe: Connection, core: list[int]) -> None:
 
     os.sched_setaffinity(0, core)
     torch.set_num_threads(1)
-    table, ids = torch.randn(1000, 64, requires_grad=True), torch.randint(1000, (64,))
+    table = torch.randn(1000, 64, requires_grad=True)
+    ids = torch.randint(1000, (64,))
     while pipe.recv():
         for calls in (50, 200):  # the first loop only warms up, as the worker's does
             start = time.perf_counter()
@@ -173,8 +176,10 @@ def bare_loop(pipe: Connection, core: list[int]) -> None:
 
 def overhead(scratch: Path) -> None:
     """A real worker and a bare loop, each in a fresh process, take turns on one core."""
-    case, core = {"op": "embedding", "rows": 1000, "lookups": 64, "batches": 1}, host.ranked_cores()[:1]
-    ratios, times = [], []
+    case = {"op": "embedding", "rows": 1000, "lookups": 64, "batches": 1}
+    core = host.ranked_cores()[:1]
+    ratios = []
+    times = []
     for _ in range(6):
         pipe, far_end = multiprocessing.Pipe()
         bare = multiprocessing.get_context("spawn").Process(target=bare_loop, args=(far_end, core))

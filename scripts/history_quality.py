@@ -66,7 +66,9 @@ def history(seed: int, cases: list[Case], factors: np.ndarray) -> History:
 
 
 def steps() -> None:
-    cases, caught, placed = copies(200), [], []
+    cases = copies(200)
+    caught = []
+    placed = []
     for seed in range(3):
         starts = np.random.default_rng(100 + seed).integers(5, NIGHTS - 4, len(cases))
         found = history(seed, cases, np.where(np.arange(NIGHTS)[:, None] >= starts, 1.15, 1.0))
@@ -77,7 +79,8 @@ def steps() -> None:
 
 
 def flat() -> None:
-    cases, alarms = copies(200), 0
+    cases = copies(200)
+    alarms = 0
     for seed in range(20):
         found = history(seed, cases, np.ones((NIGHTS, len(cases))))
         alarms += bool(found.changes()) or bool(found.frame["verdict"].isin(["slower", "faster"]).any())
@@ -108,20 +111,21 @@ def open_in_browser(page_file: Path) -> None:
 
 
 def year() -> None:
-    random, cases = np.random.default_rng(0), copies(500)
+    random = np.random.default_rng(0)
+    cases = copies(500)
     # Writing a run is slow, so 12 nights before a step and 12 after it stand in for all.
     factors = [np.where(np.arange(500) % 25 == 0, 1 + 0.3 * late, 1.0) for late in (0, 1) for _ in range(12)]
     documents = [to_document(night(random, 0, cases, row)) for row in factors]
     with tempfile.TemporaryDirectory() as name:
-        runs, page_file = Path(name, "runs"), Path(name, "page.html")
+        runs = Path(name, "runs")
+        page_file = Path(name, "page.html")
         runs.mkdir()
         for first, end in ((0, 36), (36, 365)):
             for number in range(first, end):
-                document, day = (
-                    documents[12 * (number >= 340) + random.integers(12)],
-                    date(2026, 1, 1) + timedelta(number),
-                )
-                document["datetime"], document["bagbench"]["id"] = f"{day}T02:00:00+00:00", str(number)
+                document = documents[12 * (number >= 340) + random.integers(12)]
+                day = date(2026, 1, 1) + timedelta(number)
+                document["datetime"] = f"{day}T02:00:00+00:00"
+                document["bagbench"]["id"] = str(number)
                 document["bagbench"]["environment"]["torch"] = f"2.15.0.dev{day:%Y%m%d}"
                 (runs / f"{number}.json").write_text(json.dumps(document, separators=(",", ":")))
             seconds, peak = cost([sys.executable, "-m", "bagbench", "report", str(runs), "--html", str(page_file)])

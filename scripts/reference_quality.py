@@ -42,7 +42,8 @@ QUIET_NIGHTS = 6
 
 
 def stream_memory() -> None:
-    source, target = np.ones(2**25), np.ones(2**25)
+    source = np.ones(2**25)
+    target = np.ones(2**25)
     while True:
         np.copyto(target, source)
 
@@ -122,7 +123,8 @@ def released_night(name: str) -> Path:
 
 def mixed(reference: str, successor: str) -> None:
     earlier = [*(released_night(f"released-{number}") for number in range(2)), *quiet_nights(reference)[:3]]
-    later, both = [night(f"later-{number}", [successor]) for number in range(2)], night("both", [reference, successor])
+    later = [night(f"later-{number}", [successor]) for number in range(2)]
+    both = night("both", [reference, successor])
     for label, nights in (("a night against both", [*earlier, both, *later]), ("a break", [*earlier, *later])):
         gates = [judged("gate", nights[:end], nights[end]) for end in range(1, len(nights))]
         alarms = sum(case["verdict"] in ALARMS for _, cases, _ in gates for case in cases)
@@ -151,10 +153,13 @@ def _of_500_cases(run: Run, processes: int | None) -> Run:
 
 def _year(reference: str, processes: int | None) -> None:
     documents = [to_document(_of_500_cases(read_run(path), processes)) for path in quiet_nights(reference)]
-    random, folder = np.random.default_rng(0), Path(tempfile.mkdtemp())
+    random = np.random.default_rng(0)
+    folder = Path(tempfile.mkdtemp())
     for number in range(365):
-        document, day = documents[random.integers(len(documents))], date(2026, 1, 1) + timedelta(number)
-        document["datetime"], document["bagbench"]["id"] = f"{day}T02:00:00+00:00", str(number)
+        document = documents[random.integers(len(documents))]
+        day = date(2026, 1, 1) + timedelta(number)
+        document["datetime"] = f"{day}T02:00:00+00:00"
+        document["bagbench"]["id"] = str(number)
         document["bagbench"]["environment"]["torch"] = f"2.15.0.dev{day:%Y%m%d}"
         (folder / f"{number}.json").write_bytes(orjson.dumps(document))
     size = sum(file.stat().st_size for file in folder.iterdir()) / 1e9

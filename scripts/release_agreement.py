@@ -22,7 +22,9 @@ from bagbench.engine.process import Worker
 from bagbench.model.case import Case
 from bagbench.model.variant import Variant
 
-PAIRS, TURNS, LIMIT = 16, 60, 0.03
+PAIRS = 16
+TURNS = 60
+LIMIT = 0.03
 BAGS = {"rows": 1000, "bags": 4, "bag_size": 4}
 SHAPES = [
     {"op": "embedding", "rows": 1000, "lookups": 16},
@@ -65,7 +67,9 @@ def ratio(old: Worker, new: Worker, case: Case, cores: list[int]) -> float:
 def main(folder: Path) -> int:
     archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True).stdout
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    variables, cores, ratios = host.worker_variables(Variant(), "retain"), host.ranked_cores()[:1], defaultdict(list)
+    variables = host.worker_variables(Variant(), "retain")
+    cores = host.ranked_cores()[:1]
+    ratios = defaultdict(list)
     for _ in range(PAIRS):
         with mock.patch("bagbench.engine.process.BOOT", folder / "src/bagbench/engine/worker/boot.py"):
             old = Worker(sys.executable, variables)

@@ -10,7 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-FIRST_SLOWER, EXTRA = 5, 0.25
+FIRST_SLOWER = 5
+EXTRA = 0.25
 SWEEP = """
 [[sweep]]
 op = ["embedding", "embedding_bag"]
@@ -31,7 +32,8 @@ torch.nn.functional.embedding_bag = slower
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        folder, start = Path(name), time.monotonic()
+        folder = Path(name)
+        start = time.monotonic()
         (folder / "sitecustomize.py").write_text(PLANT)
         (folder / "sweep.toml").write_text(SWEEP)
         builds = [f"./build{number}" for number in range(8)]

@@ -15,7 +15,9 @@ import numpy as np
 import torch
 
 BAGBENCH = [sys.executable, "-m", "bagbench"]
-TABLES, BATCH, REPEATS = 40, 512, 3
+TABLES = 40
+BATCH = 512
+REPEATS = 3
 # Rank 1 stays busy for a further share of what each lookup took. Both sides pay for the wrapper.
 PLANTED = """
 import sys
@@ -37,8 +39,10 @@ if "rank" in sys.orig_argv:
 
 def place() -> None:
     """Rows and bag lengths are log-normal and independent, and each table's ids follow a Zipf law."""
-    random, folder = np.random.default_rng(0), Path("results/skewed")
-    rows, means = random.lognormal(9, 1.5, TABLES).astype(int) + 100, random.lognormal(1, 1.2, TABLES)
+    random = np.random.default_rng(0)
+    folder = Path("results/skewed")
+    rows = random.lognormal(9, 1.5, TABLES).astype(int) + 100
+    means = random.lognormal(1, 1.2, TABLES)
     lengths = random.poisson(means[:, None], (TABLES, BATCH))
     ids = [random.zipf(1.1, own.sum()) * 7919 % count for count, own in zip(rows, lengths, strict=True)]
     folder.mkdir(parents=True, exist_ok=True)

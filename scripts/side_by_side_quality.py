@@ -78,7 +78,8 @@ if any(word.endswith("boot.py") for word in sys.orig_argv):
 
 def bursty_neighbour() -> None:
     """Streams memory for up to half a second at a time, about half of the time."""
-    source, target = np.ones(2**24), np.ones(2**24)
+    source = np.ones(2**24)
+    target = np.ones(2**24)
     while True:
         until = time.monotonic() + random.uniform(0.02, 0.5)
         while time.monotonic() < until:

@@ -14,12 +14,15 @@ import torch
 
 from bagbench.suites.embeddings.inputs.ids import draw_zipf
 
-TABLES, BATCH, BAG_SIZE = 64, 62_500, 50
+TABLES = 64
+BATCH = 62_500
+BAG_SIZE = 50
 
 
 def generate(path: Path) -> None:
     """Zipf ids over tables of 1,000 to 10 million rows."""
-    random, size = np.random.RandomState(0), BATCH * BAG_SIZE
+    random = np.random.RandomState(0)
+    size = BATCH * BAG_SIZE
     indices = torch.empty(TABLES, size, dtype=torch.int64)
     for table, rows in zip(indices, np.geomspace(1e3, 1e7, TABLES), strict=True):
         table.copy_(torch.from_numpy(draw_zipf(random, 1.05, int(rows), 1, size)[0]))
@@ -38,7 +41,8 @@ def count_with_torch(path: Path) -> float:
 
 def whole_command(*words: object) -> tuple[float, float]:
     """Seconds, and the peak GB resident."""
-    start, peak = time.monotonic(), 0
+    start = time.monotonic()
+    peak = 0
     process = psutil.Popen([sys.executable, "-m", "bagbench", "trace", *map(str, words)], stdout=subprocess.DEVNULL)
     while process.poll() is None:
         peak = max(peak, process.memory_info().rss)
@@ -50,7 +54,9 @@ def whole_command(*words: object) -> tuple[float, float]:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        trace, packed, out = Path(folder, "trace.pt"), Path(folder, "trace.pt.gz"), Path(folder, "out")
+        trace = Path(folder, "trace.pt")
+        packed = Path(folder, "trace.pt.gz")
+        out = Path(folder, "out")
         generate(trace)
         print(f"torch.unique, table by table: {(baseline := count_with_torch(trace)):.1f} s")
         start = time.monotonic()

@@ -6,9 +6,9 @@ import textwrap
 from contextlib import suppress
 from pathlib import Path
 
-import forking
 import pytest
 from click.testing import CliRunner
+from support import forking
 
 from bagbench.cli import main
 from bagbench.engine.pool import WorkerPool

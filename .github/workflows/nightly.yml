@@ -1,4 +1,4 @@
-# docs/nightly.md says how to set this up. tests/test_nightly.py runs the steps that have an id, on the CPU.
+# docs/nightly.md says how to set this up. tests/project/test_nightly.py runs the steps that have an id, on the CPU.
 # Self-hosted runners belong in a private repository, and need version 2.327.1 or later for these actions.
 name: Nightly benchmarks
 

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from bagbench.errors import InputError
 from bagbench.model.benchmark import Benchmark as _Benchmark
 from bagbench.model.operator import Workload
+from bagbench.model.suite import Suite as _Suite
+from bagbench.model.suite import register as _register
 
 if TYPE_CHECKING:
     from bagbench import functional
@@ -18,7 +20,16 @@ __all__ = ["InputError", "Workload", "ab", "benchmark", "capture", "compare_runs
 
 benchmark = _Benchmark.declare
 
-# These are loaded on first use: workers have no pandas, and reading results must not import torch.
+
+def _embeddings() -> _Suite:
+    from bagbench.suites.embeddings.suite import SUITE
+
+    return SUITE
+
+
+_register(_embeddings)
+
+# The other public names are loaded on first use: workers have no pandas, and reading results must not import torch.
 _HOMES = {
     "ab": "bagbench.workflows.api",
     "run": "bagbench.workflows.api",

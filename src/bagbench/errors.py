@@ -1,4 +1,4 @@
-"""This module defines the error that users see without a traceback, and explains any other to them."""
+"""Defines the error that users see without a traceback, and explains any other to them."""
 
 import difflib
 import errno

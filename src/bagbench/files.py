@@ -1,4 +1,4 @@
-"""This module reads users' text files, and writes ours so that a reader never sees half of one."""
+"""Reads users' text files, and writes ours so that a reader never sees half of one."""
 
 import math
 import os
@@ -18,7 +18,8 @@ _CHUNK_BYTES = 2**24  # This balances the number of reads against reading far pa
 
 def _read_bytes(path: Path, most_bytes: int) -> bytes:
     """A pipe or a device has no size, so what arrives is counted too."""
-    chunks, count = [], 0
+    chunks = []
+    count = 0
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         while max(size, count) <= most_bytes and (chunk := file.read(size or _CHUNK_BYTES)):

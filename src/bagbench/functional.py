@@ -1,4 +1,4 @@
-"""This module provides Caffe2's embedding operators on tensors.
+"""Provides Caffe2's embedding operators on tensors.
 
 In the sparse-lengths operators, `indices` is cut into consecutive bags whose sizes are `lengths`.
 An empty bag gives zeros.

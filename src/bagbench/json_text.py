@@ -1,4 +1,4 @@
-"""This module parses JSON within stated limits, for both runs and table configurations."""
+"""Parses JSON within stated limits, for both runs and table configurations."""
 
 import contextlib
 import json
@@ -16,14 +16,18 @@ _CHUNK = 2**18  # This balances numpy's cost per call against the memory that a 
 _QUOTE = ord('"')
 _OTHER_BYTES = bytes(set(range(256)) - set(b'[]{}"'))
 _STEPS = np.zeros(256, dtype=np.int8)
-_STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
+_STEPS[list(b"[{")] = 1
+_STEPS[list(b"]}")] = -1
 
 
 def nests_deeper(pieces: Iterable[bytes], deepest: int) -> bool:
     """Count the brackets outside strings, a piece at a time, since a parser would first build all that it meets."""
-    depth, in_string, escape = 0, False, b""
+    depth = 0
+    in_string = False
+    escape = b""
     for piece in pieces:
-        piece, escape = escape + piece, b""
+        piece = escape + piece
+        escape = b""
         if b"\\" in piece:
             piece = piece.replace(b"\\\\", b"")
             escape = b"\\" * piece.endswith(b"\\")

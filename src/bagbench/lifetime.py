@@ -1,4 +1,4 @@
-"""This module ends a child process with its command, and the child's descendants with the child.
+"""Ends a child process with its command, and the child's descendants with the child.
 
 A killed process cannot clean up, so a guard does: a small process that sleeps until the child or the command has ended.
 The guard knows the descendants by a mark that they inherit. A process group would not do, because a program can leave

@@ -1,4 +1,4 @@
-"""This module makes temporary files and folders, which a later call clears if a kill leaves them behind.
+"""Makes temporary files and folders, which a later call clears if a kill leaves them behind.
 
 Their maker holds a lock on them, which the system drops when it dies. So one that can be locked is a leftover, and no
 process id or age has to be trusted.

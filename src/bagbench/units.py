@@ -1,4 +1,4 @@
-"""This module formats and parses quantities as people write them."""
+"""Formats and parses quantities as people write them."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""This package is the command line. Each command imports its machinery when it runs, so that the others start fast."""
+"""Is the command line. Each command imports its machinery when it runs, so that the others start fast."""
 
 import pkgutil
 import sys

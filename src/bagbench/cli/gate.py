@@ -65,10 +65,12 @@ def gate_command(
     from bagbench.formats.reader import read_newest
     from bagbench.formats.writer import default_name, write_run
     from bagbench.workflows.gate import Confirmation, run_gate
-    from bagbench.workflows.report import Archive
+    from bagbench.workflows.report import RunArchive
 
-    thresholds, known = read_thresholds(threshold, metric_threshold), read_accepted(accepted) if accepted else []
-    tonight, stable_run = read_newest(path), read_newest(stable) if stable else None
+    thresholds = read_thresholds(threshold, metric_threshold)
+    known = read_accepted(accepted) if accepted else []
+    tonight = read_newest(path)
+    stable_run = read_newest(stable) if stable else None
     for run in filter(None, (tonight, stable_run)):
         if run.method is None or not run.outcomes:
             raise InputError(f"{run.path}: is not a run of bagbench's. For other tools' files, use `bagbench compare`.")
@@ -87,7 +89,8 @@ def gate_command(
         inputs += load_sweep(sweep_name).files
     outputs.protect(inputs)
     gc.disable()  # A history is millions of objects and has no cycles.
-    archive, errors = Archive(), []
+    archive = RunArchive()
+    errors = []
     archive.add_folder(history)
     if keep and tonight.key not in archive.runs:
         try:

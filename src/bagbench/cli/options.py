@@ -101,7 +101,8 @@ def sweep_options(command: Command) -> Command:
                     f"Give either --sweep or the words '{shorten(' '.join(words))}'. --where narrows a sweep."
                 )
             sweep = source_of(words)
-        overrides, shard = (others.get("base_set", ()), others.get("new_set", ())), others.pop("shard", None)
+        overrides = (others.get("base_set", ()), others.get("new_set", ()))
+        shard = others.pop("shard", None)
         with inspector_for(others) as inspector:
             loaded = select(load_sweep(sweep, inspector=inspector), devices=device, flush_l2=flush_l2)
             try:

@@ -1,4 +1,4 @@
-"""This module handles the files that a command writes beside its terminal output, and the order in which it reports."""
+"""Handles the files that a command writes beside its terminal output, and the order in which it reports."""
 
 import functools
 import itertools
@@ -87,12 +87,12 @@ def output_options(*kinds: str) -> Callable[[Command], Command]:
 
 def pasteable(parts: "Iterable[Part]", is_whole: bool = False) -> str:
     """Render Markdown for a pull request, with the command that made it after the opening lines."""
-    from bagbench.render.outline import COMMENT_LIMIT, Code, Heading, to_markdown
+    from bagbench.render.outline import COMMENT_LIMIT, CodeBlock, Heading, to_markdown
 
     listed = list(parts)
     opening = len(list(itertools.takewhile(lambda part: part and isinstance(part, Heading | str), listed)))
     typed = shlex.join(["bagbench", *click.get_current_context().meta[ARGUMENTS]])
-    listed.insert(opening, Code("Command", typed, "sh"))
+    listed.insert(opening, CodeBlock("Command", typed, "sh"))
     return to_markdown(listed, None if is_whole else COMMENT_LIMIT)
 
 
@@ -126,9 +126,9 @@ def publish_overview(
 
 def publish_by_axis(run: "Run", axis: str, thresholds: "Thresholds", outputs: Outputs, status: int = 0) -> None:
     """Write and print the table. An error ends the command, and does not hide `status`, the command's so far."""
-    from bagbench.render.describing import describe_side
     from bagbench.render.page.document import to_plain_html
     from bagbench.render.ratio_tables import outline
+    from bagbench.render.verdict_sets import describe_side
 
     parts = list(
         outline(run, axis, thresholds, ", ".join(filter(None, [describe_side(run), run.environment.hardware])))

@@ -36,7 +36,8 @@ def _take_side(side: str, given: dict[str, Any], index_url: str | None) -> Calla
     """Check the options now, and return a function that builds the environment."""
     from bagbench.engine.builds import check_build, variant_for
 
-    typed, index_url = given.pop(side), given.pop(f"{side}_index_url") or index_url
+    typed = given.pop(side)
+    index_url = given.pop(f"{side}_index_url") or index_url
     variables = read_variables(side, given.pop(f"{side}_env"))
     own = {"overrides": given.pop(f"{side}_set", ()), "label": " ".join(given.pop(f"{side}_name", "").split())}
     if typed is not None:

@@ -61,7 +61,7 @@ def read_thresholds(
 
 
 def _publish(comparison: "Comparison", outputs: Outputs, everything: bool, strict: bool) -> None:
-    from bagbench.render.describing import of_comparison
+    from bagbench.render.verdict_sets import of_comparison
     from bagbench.render.verdicts import ROWS_SHOWN, outline
 
     verdicts = replace(of_comparison(comparison), strict=strict)

@@ -1,1 +1,1 @@
-"""This package measures. It holds the builds, the workers and their protocol, the loop, and its stopping rules."""
+"""Measures. It holds the builds, the workers and their protocol, the loop, and its stopping rules."""

@@ -8,7 +8,7 @@ from bagbench.engine.groups import Group, Subject
 from bagbench.engine.hold import Hold
 from bagbench.engine.keeper import Keeper
 from bagbench.engine.plan import Plan
-from bagbench.engine.pool import Lane, UnusableCode, WorkerPool
+from bagbench.engine.pool import UnusableCode, WorkerKey, WorkerPool
 from bagbench.engine.process import CaseError
 from bagbench.errors import InputError
 
@@ -18,7 +18,8 @@ _SLOWEST_BYTES_PER_SECOND = 50e6  # A large case gets as much longer as its byte
 
 
 def _rule_out_missing_hardware(plan: Plan, pool: WorkerPool, cores: int) -> None:
-    environment, cases = pool.environment, [outcome.case for outcome in pool.outcomes.values()]
+    environment = pool.environment
+    cases = [outcome.case for outcome in pool.outcomes.values()]
     build = f"torch {environment.torch} in {pool.variant.python}"
     missing = capacity.missing_devices(plan.sweep, cases, environment.gpus, build)
     variables = host.worker_variables(pool.variant, plan.settings.allocator)
@@ -33,17 +34,17 @@ def _rule_out_missing_hardware(plan: Plan, pool: WorkerPool, cores: int) -> None
 
 
 def _admits_two_processes(pool: WorkerPool, device: str) -> bool:
-    lanes = [Lane(number=1), Lane(number=2)]
-    pool.launch(lanes)
+    worker_keys = [WorkerKey(number=1), WorkerKey(number=2)]
+    pool.launch(worker_keys)
     pool.await_ready()
-    pool.used.update(lanes)
+    pool.used.update(worker_keys)
     try:
-        for lane in lanes:
-            pool.workers[lane].ask_fresh(protocol.FreeGpuMemory([device]), _CONTEXT_TIMEOUT)
+        for worker_key in worker_keys:
+            pool.workers[worker_key].ask_fresh(protocol.FreeGpuMemory([device]), _CONTEXT_TIMEOUT)
     except CaseError:
         return False
     finally:
-        pool.retire(lanes)
+        pool.retire(worker_keys)
     return True
 
 
@@ -64,7 +65,7 @@ def _has_one_gpu_context(pool: WorkerPool, groups: Sequence[Group]) -> bool:
 def _note_block(plan: Plan, group: Group, largest_block: float) -> None:
     if plan.settings.allocator == "retain" and largest_block >= host.LARGE_BLOCK:
         for subject in group.subjects:  # The sides of a comparison must have the same allocator.
-            subject.lane = subject.lane._replace(large_blocks=True)
+            subject.worker_key = subject.worker_key._replace(large_blocks=True)
 
 
 def _note_estimated_blocks(plan: Plan, group: Group) -> None:
@@ -86,7 +87,7 @@ def _find_gpu_room(plan: Plan, keeper: Keeper, groups: Sequence[Group]) -> GpuRo
         if has_one_context:
             keeper.keep_only([subject])
         keeper.start([subject])
-        subject.pool.used.add(subject.lane)  # With a CUDA context, the worker cannot wait as a spare.
+        subject.pool.used.add(subject.worker_key)  # With a CUDA context, the worker cannot wait as a spare.
         if reply := Hold(plan, keeper, [subject]).ask(subject, protocol.FreeGpuMemory(list(devices))):
             free_bytes[devices] = reply.value
     return GpuRoom(free_bytes, has_one_context)
@@ -115,7 +116,7 @@ def _try_user_code(plan: Plan, keeper: Keeper, group: Group, subject: Subject) -
 
     Nothing can estimate what such code allocates, so that is observed too.
     """
-    subject.pool.retire(subject.pool.workers.keys() - {subject.lane})
+    subject.pool.retire(subject.pool.workers.keys() - {subject.worker_key})
     keeper.start([subject])
     hold = Hold(plan, keeper, [subject])
     try:
@@ -138,7 +139,7 @@ def admit(plan: Plan, keeper: Keeper, groups: Sequence[Group]) -> GpuRoom:
         _note_estimated_blocks(plan, group)
     groups = sorted(groups, key=lambda group: group.rank)
     subjects = [subject for group in groups for subject in group.subjects]
-    one_for_each_worker = list({(subject.pool, subject.lane): subject for subject in subjects}.values())
+    one_for_each_worker = list({(subject.pool, subject.worker_key): subject for subject in subjects}.values())
     # These first workers tell what each build and machine has.
     keeper.start(groups[0].subjects, subjects, one_for_each_worker * min(plan.settings.processes - 1, 2))
     for pool in keeper.pools:

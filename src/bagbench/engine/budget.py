@@ -23,7 +23,8 @@ class Budget:
 
     def affordable(self, costs: Mapping[str, float]) -> list[str]:
         """Return the cases whose next pair costs no more than an equal part of what is left."""
-        ids, left = sorted(costs, key=costs.__getitem__), self.left
+        ids = sorted(costs, key=costs.__getitem__)
+        left = self.left
         while ids and costs[ids[-1]] * len(ids) > left:
             ids.pop()
         return ids

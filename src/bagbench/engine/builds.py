@@ -1,4 +1,4 @@
-"""This module turns what the user typed (an interpreter, an environment or a torch version) into an interpreter."""
+"""Turns what the user typed (an interpreter, an environment or a torch version) into an interpreter."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""This module decides whether a case fits this machine, before anything is allocated."""
+"""Decides whether a case fits this machine, before anything is allocated."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -59,7 +59,7 @@ class Engine:
         groups.sort(key=lambda group: group.rank)
         # Of the subjects that share a worker, only the last one matters for how long that worker is needed.
         last_users = {
-            (subject.pool, subject.lane): (place, subject)
+            (subject.pool, subject.worker_key): (place, subject)
             for place, group in enumerate(groups)
             for subject in group.live
         }

@@ -10,7 +10,7 @@ from bagbench.engine import capacity, host
 from bagbench.engine.capacity import GpuRoom
 from bagbench.engine.groups import Group, Subject
 from bagbench.engine.plan import Grouping, Plan
-from bagbench.engine.pool import Lane
+from bagbench.engine.pool import WorkerKey
 from bagbench.model.case import Case
 from bagbench.model.metric import PEAK_MEMORY
 from bagbench.model.operator import Footprint
@@ -24,29 +24,30 @@ _SHARE_OF_MEMORY = 2  # A family must fit in memory this many times, since alter
 def _family_key(case: Case) -> tuple[object, ...]:
     """Cases of one size and phase cost about as much and touch as much data, so none wears down another's caches."""
     axes = case.benchmark.axes
-    return case.op, *(case[name] for name, axis in axes.items() if axis.is_size or axis.parts_families)
+    return case.op, *(case[name] for name, axis in axes.items() if axis.is_size or axis.splits_families)
 
 
-def _lanes(members: Sequence[Subject]) -> list[Lane]:
+def _worker_keys(members: Sequence[Subject]) -> list[WorkerKey]:
     """Give a worker of its own to a case that could disturb the others in a shared one.
 
     A user's code may change anything, compiling resets the compiler, ranks hold one case, and idle threads spin.
     """
     mixes_threads = len({subject.case["threads"] for subject in members}) > 1
-    seen: Counter[Lane] = Counter()
-    lanes = []
+    seen: Counter[WorkerKey] = Counter()
+    worker_keys = []
     for subject in members:
         case = subject.case
-        lane = subject.lane._replace(threads=case["threads"] if mixes_threads else 0)
-        is_exclusive = bool(case.code) or lane.compiles or lane.ranks > 1
-        lanes.append(lane._replace(number=seen[lane] if is_exclusive else 0))
-        seen[lane] += is_exclusive
-    return lanes
+        worker_key = subject.worker_key._replace(threads=case["threads"] if mixes_threads else 0)
+        is_exclusive = bool(case.code) or worker_key.compiles or worker_key.ranks > 1
+        worker_keys.append(worker_key._replace(number=seen[worker_key] if is_exclusive else 0))
+        seen[worker_key] += is_exclusive
+    return worker_keys
 
 
 def _footprint(subject: Subject) -> Footprint | None:
     """A user's code has no estimate, but its trial has measured it."""
-    known, peak = subject.case.benchmark.footprint(subject.case), subject.outcome.exact.get(PEAK_MEMORY.name)
+    known = subject.case.benchmark.footprint(subject.case)
+    peak = subject.outcome.exact.get(PEAK_MEMORY.name)
     if not subject.case.code:
         return known
     return None if peak is None else Footprint(int(peak), 0, known.host if known else 0, 0)
@@ -62,7 +63,7 @@ class _Room:
     def holds(self, members: Sequence[Subject]) -> bool:
         case = members[0].case
         footprints = list(filter(None, map(_footprint, members)))
-        workers = len(set(_lanes(members)))
+        workers = len(set(_worker_keys(members)))
         most_workers = 1 if case.on_cuda and self.on_gpus.has_one_context else _MOST_WORKERS
         if len(members) > self.most_members or len(footprints) < len(members) or workers > most_workers:
             return False
@@ -84,9 +85,9 @@ class _Room:
 
 def _family(members: list[Subject]) -> Group:
     name = hashlib.sha256(" ".join(subject.case.id for subject in members).encode()).hexdigest()[:8]
-    for slot, (subject, lane) in enumerate(zip(members, _lanes(members), strict=True)):
+    for slot, (subject, worker_key) in enumerate(zip(members, _worker_keys(members), strict=True)):
         subject.slot = slot
-        subject.lane = lane
+        subject.worker_key = worker_key
         subject.outcome.family = name if len(members) > 1 else None
     return Group(members[0].case.id, members)
 
@@ -104,9 +105,9 @@ def regroup(plan: Plan, sides: Sequence[Group], gpu_room: GpuRoom) -> Sequence[G
             related[subject.case.on_cuda, key].append(subject)
     else:
         most_members = math.inf
-        large_blocks = any(subject.lane.large_blocks for subject in live)
+        large_blocks = any(subject.worker_key.large_blocks for subject in live)
         for subject in live:  # They will be compared with each other, so they need one allocator.
-            subject.lane = subject.lane._replace(large_blocks=large_blocks)
+            subject.worker_key = subject.worker_key._replace(large_blocks=large_blocks)
             related[False, ()].append(subject)
     room = _Room(host.free_memory(), gpu_room, plan.settings.allocator, most_members)
     return [_family(members) for subjects in related.values() for members in room.split(subjects)]

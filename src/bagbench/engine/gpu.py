@@ -1,4 +1,4 @@
-"""This module reads the state of NVIDIA GPUs from the driver's management library, which starts no CUDA context."""
+"""Reads the state of NVIDIA GPUs from the driver's management library, which starts no CUDA context."""
 
 import contextlib
 from collections.abc import Sequence

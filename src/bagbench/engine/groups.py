@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from bagbench.engine.plan import Plan
-from bagbench.engine.pool import Lane, WorkerPool
+from bagbench.engine.pool import WorkerKey, WorkerPool
 from bagbench.engine.process import Worker
 from bagbench.model.case import Case
 from bagbench.model.samples import GPU_IS_FULL, Outcome
@@ -17,7 +17,7 @@ class Subject:
     pool: WorkerPool
     outcome: Outcome
     timeout: float
-    lane: Lane = field(default_factory=Lane)
+    worker_key: WorkerKey = field(default_factory=WorkerKey)
     slot: int = 0  # Its worker knows it by this number.
     inputs: int = 0  # In this pass it reads the inputs of the subject with this slot, which may be its own.
     is_checked: bool = False
@@ -28,7 +28,9 @@ class Subject:
 
     def __post_init__(self) -> None:
         benchmark = self.case.benchmark
-        self.lane = self.lane._replace(ranks=benchmark.ranks(self.case), compiles=benchmark.compiles(self.case))
+        self.worker_key = self.worker_key._replace(
+            ranks=benchmark.ranks(self.case), compiles=benchmark.compiles(self.case)
+        )
 
     @property
     def case(self) -> Case:
@@ -40,7 +42,7 @@ class Subject:
 
     @property
     def worker(self) -> Worker:
-        return self.pool.workers[self.lane]
+        return self.pool.workers[self.worker_key]
 
 
 @dataclass(eq=False)
@@ -72,10 +74,10 @@ class Group:
     @property
     def rank(self) -> tuple[object, ...]:
         """Groups that can share workers follow one another. CUDA cases go last, so that the GPU stays warm."""
-        lanes = [subject.lane for subject in self.subjects]
-        small = [not lane.large_blocks for lane in lanes]
+        worker_keys = [subject.worker_key for subject in self.subjects]
+        small = [not worker_key.large_blocks for worker_key in worker_keys]
         return (
-            sorted({(lane.origins, lane.compiles) for lane in lanes}),
+            sorted({(worker_key.origins, worker_key.compiles) for worker_key in worker_keys}),
             all(small) + any(small),
             self.subjects[-1].case.on_cuda,
         )
@@ -90,9 +92,9 @@ def groups_of_sides(plan: Plan, pools: Sequence[WorkerPool]) -> list[Group]:
         subjects = []
         for pool, side in zip(pools, sides, strict=True):
             partner = next((other.id for other in (case, *sides) if other.id != side.id), None)
-            outcome = Outcome(side, partner=partner, ids_from=side.benchmark.describe_data(side))
+            outcome = Outcome(side, partner=partner, ids_from=side.benchmark.input_files.describe_data(side))
             pool.outcomes[side.id] = outcome
-            lane = Lane(origins=side.origins)
-            subjects.append(Subject(pool, outcome, plan.settings.timeout, lane, chosen=chosen[side.id]))
+            worker_key = WorkerKey(origins=side.origins)
+            subjects.append(Subject(pool, outcome, plan.settings.timeout, worker_key, chosen=chosen[side.id]))
         groups.append(Group(case.id, subjects))
     return groups

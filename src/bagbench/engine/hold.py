@@ -24,7 +24,7 @@ class GpuCrowded(Exception):
 def _cores_needed(subject: Subject) -> int:
     case = subject.case
     if case.on_cuda:  # Autograd has a thread of its own for CUDA.
-        return case.cores + subject.lane.ranks
+        return case.cores + subject.worker_key.ranks
     return case.cores
 
 
@@ -80,7 +80,7 @@ class Hold:
             reason += " (other cases read the same inputs)"
         subject.outcome.give_up(error.status, reason)
         # A bad kernel may have damaged the heap or the CUDA context, and any error leaves ranks out of step.
-        if error.status == "failed" or subject.lane.ranks > 1:
+        if error.status == "failed" or subject.worker_key.ranks > 1:
             subject.worker.kill()
             if any(other.is_live for other in neighbours):
                 raise LostHold
@@ -89,7 +89,7 @@ class Hold:
         """Yield the sets of live subjects that can do untimed work at the same time, each on cores of its own."""
         waiting = self.live
         # Ranks share out their leader's cores, and may settle axes by measuring, so they work alone.
-        has_ranks = any(subject.lane.ranks > 1 for subject in waiting)
+        has_ranks = any(subject.worker_key.ranks > 1 for subject in waiting)
         most = 1 if has_ranks else self._keeper.places_for(max(map(_cores_needed, self._subjects)))
         while waiting:
             one_for_each_worker = {subject.worker: subject for subject in reversed(waiting)}
@@ -111,7 +111,7 @@ class Hold:
         """Importing may build an extension, so it gets more time than a case, and never runs beside another import."""
         start = time.perf_counter()
         for axis, code in subject.case.code.items():
-            subject.pool.load(subject.lane, code, is_benchmark=axis == "op", counts_memory=is_trial)
+            subject.pool.load(subject.worker_key, code, is_benchmark=axis == "op", counts_memory=is_trial)
         self.uncharged_seconds += time.perf_counter() - start
 
     def build(self, is_trial: bool = False) -> None:
@@ -123,7 +123,7 @@ class Hold:
 
         for wave in self._waves():
             for subject in wave:
-                subject.pool.used.add(subject.lane)
+                subject.pool.used.add(subject.worker_key)
                 self._load_code(subject, is_trial)
             replies = self._ask_wave(wave, request_for, is_trial)
             self.uncharged_seconds += max((built.check_seconds for built in replies.values()), default=0.0)
@@ -151,12 +151,12 @@ class Hold:
 
     def release(self) -> None:
         for subject in self._subjects:
-            if subject.lane not in subject.pool.workers or not subject.worker.alive:
+            if subject.worker_key not in subject.pool.workers or not subject.worker.alive:
                 continue
             alone = Hold(self.plan, self._keeper, [subject])  # Its failure no longer costs the others anything.
             released = alone.ask(subject, protocol.Release())
             if released and released.is_spoiled:
-                subject.pool.retire([subject.lane])
+                subject.pool.retire([subject.worker_key])
 
 
 def _note_build(subject: Subject, built: protocol.Prepared) -> None:
@@ -177,4 +177,4 @@ def _note_build(subject: Subject, built: protocol.Prepared) -> None:
     outcome.lookups = built.lookups
     outcome.bytes = built.bytes
     outcome.code = built.code
-    outcome.has_reference = built.has_reference
+    outcome.is_checked = built.is_checked

@@ -1,4 +1,4 @@
-"""This module describes this machine's cores and free memory, and sets the environment that workers get."""
+"""Describes this machine's cores and free memory, and sets the environment that workers get."""
 
 import os
 import platform
@@ -26,7 +26,8 @@ _NO_SMALL_CACHES = "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
 LARGE_BLOCK = 2**20  # From this size, reusing a block matters more than those microseconds.
 _LOAD_SECONDS = 0.1  # Linux counts a core's use in ticks of up to 10 ms.
 _BINDS_THREADS = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"}
-_CGROUPS, _OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
+_OWN_CGROUP = Path("/proc/self/cgroup")
 _TUNES_MALLOC = re.compile(r"(MALLOC_(MMAP|TRIM|TOP)|MIMALLOC_PURGE)_\w+=|(GLIBC_TUNABLES|LD_PRELOAD)=.*malloc")
 _AFFECTS_SPEED = re.compile(
     r"(OMP|GOMP|KMP|MKL|MALLOC|MIMALLOC|ATEN|FBGEMM|THP)_\w+|LD_PRELOAD|GLIBC_TUNABLES|PYTORCH_\w*ALLOC_CONF|CUDA_LAUNCH_BLOCKING"

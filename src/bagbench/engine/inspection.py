@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
-from bagbench.engine.pool import Lane, WorkerPool
+from bagbench.engine.pool import WorkerKey, WorkerPool
 from bagbench.engine.protocol import Loaded
 from bagbench.model.benchmark import Benchmark
 from bagbench.model.code import Code
@@ -32,11 +32,11 @@ class WorkerInspector:
 
     def _load(self, code: Code, is_benchmark: bool) -> Loaded:
         if (code, is_benchmark) not in self._loaded:
-            lane = Lane(origins=(replace(code, attribute="").origin,))  # No function is called here.
-            self._pool.retire(self._pool.workers.keys() - {lane})
-            self._pool.launch([lane])
+            worker_key = WorkerKey(origins=(replace(code, attribute="").origin,))  # No function is called here.
+            self._pool.retire(self._pool.workers.keys() - {worker_key})
+            self._pool.launch([worker_key])
             self._pool.await_ready()
-            self._loaded[code, is_benchmark] = self._pool.load(lane, code, is_benchmark)
+            self._loaded[code, is_benchmark] = self._pool.load(worker_key, code, is_benchmark)
         return self._loaded[code, is_benchmark]
 
     def benchmark(self, code: Code) -> Benchmark:

@@ -1,4 +1,4 @@
-"""This module counts the instructions of cases, by function, in workers that run under valgrind's callgrind."""
+"""Counts the instructions of cases, by function, in workers that run under valgrind's callgrind."""
 
 import re
 import shutil
@@ -47,7 +47,10 @@ def _plain_name(symbol: str, library: str) -> str:
 
 def self_counts(lines: Iterable[str]) -> Counter[str]:
     """Read callgrind's format. The line after a `calls=` holds the callee's count, and not the function's own."""
-    counts, function, library, is_callees = Counter[str](), "", "", False
+    counts = Counter[str]()
+    function = ""
+    library = ""
+    is_callees = False
     for line in lines:
         key, _, value = line.rstrip("\n").partition("=")
         if key == "ob":

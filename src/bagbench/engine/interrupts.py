@@ -1,4 +1,4 @@
-"""This module ends a job cleanly when it is told to stop."""
+"""Ends a job cleanly when it is told to stop."""
 
 import signal
 import threading

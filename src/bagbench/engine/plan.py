@@ -25,10 +25,10 @@ class Plan:
     grouping: Grouping = Grouping.SIDES
 
     @property
-    def has_references(self) -> bool:
+    def has_reference_builds(self) -> bool:
         return any(variant.is_reference for variant in self.variants)
 
     @property
     def is_comparison(self) -> bool:
         """Tell whether a case is worthless unless every variant has a time for it."""
-        return len(self.variants) > 1 and not self.has_references
+        return len(self.variants) > 1 and not self.has_reference_builds

@@ -29,7 +29,7 @@ class UnusableCode(UnusableBuild):
     """A user's code cannot run in a variant's build."""
 
 
-class Lane(NamedTuple):
+class WorkerKey(NamedTuple):
     """Subjects with equal lanes share a worker."""
 
     large_blocks: bool = False  # Its allocator suits large blocks.
@@ -49,8 +49,8 @@ class WorkerPool:
         self._allocator = allocator
         self._with_gpus = with_gpus
         self._forward_only = forward_only
-        self.workers: dict[Lane, Worker] = {}
-        self.used: set[Lane] = set()  # The other workers are still fresh, and can wait as spares.
+        self.workers: dict[WorkerKey, Worker] = {}
+        self.used: set[WorkerKey] = set()  # The other workers are still fresh, and can wait as spares.
         self._spares: dict[bool, list[Worker]] = {False: [], True: []}
         self._starting: list[Worker] = []
         self._ahead: list[Worker] = []  # These spares import torch only while nothing is timed.
@@ -63,8 +63,12 @@ class WorkerPool:
             self.variant,
         )
 
-    def lacking(self, lanes: Collection[Lane]) -> list[Lane]:
-        return [lane for lane in dict.fromkeys(lanes) if lane not in self.workers or not self.workers[lane].alive]
+    def lacking(self, worker_keys: Collection[WorkerKey]) -> list[WorkerKey]:
+        return [
+            worker_key
+            for worker_key in dict.fromkeys(worker_keys)
+            if worker_key not in self.workers or not self.workers[worker_key].alive
+        ]
 
     def _start(self, large_blocks: bool) -> Worker:
         variables = host.worker_variables(self.variant, self._allocator, large_blocks)
@@ -77,30 +81,31 @@ class WorkerPool:
         self._spares[large_blocks].insert(0, worker)
         return worker
 
-    def launch(self, lanes: Collection[Lane], later: Sequence[Lane] = (), at_once: int = 1) -> None:
+    def launch(self, worker_keys: Collection[WorkerKey], later: Sequence[WorkerKey] = (), at_once: int = 1) -> None:
         """Give each lane a worker, without waiting for it.
 
         If any has to start, those for later lanes start too, up to `at_once`, so that they import torch side by side.
         """
-        lanes = self.lacking(lanes)
-        self.retire(lanes)
+        worker_keys = self.lacking(worker_keys)
+        self.retire(worker_keys)
         for worker in (worker for spares in self._spares.values() for worker in spares if not worker.alive):
             worker.restart()
             self._starting.append(worker)
         spares = Counter({kind: len(workers) for kind, workers in self._spares.items()})
-        for number, lane in enumerate([*lanes, *later]):
-            if spares[lane.large_blocks]:
-                spares[lane.large_blocks] -= 1
-            elif number < len(lanes) or 0 < len(self._starting) < at_once:
-                self._starting.append(self._start(lane.large_blocks))
-        self.workers |= {lane: self._spares[lane.large_blocks].pop() for lane in lanes}
-        if any(self.workers[lane] in self._ahead for lane in lanes):
+        for number, worker_key in enumerate([*worker_keys, *later]):
+            if spares[worker_key.large_blocks]:
+                spares[worker_key.large_blocks] -= 1
+            elif number < len(worker_keys) or 0 < len(self._starting) < at_once:
+                self._starting.append(self._start(worker_key.large_blocks))
+        self.workers |= {worker_key: self._spares[worker_key.large_blocks].pop() for worker_key in worker_keys}
+        if any(self.workers[worker_key] in self._ahead for worker_key in worker_keys):
             self.let_spares_start(True)
-            self._starting, self._ahead = self._starting + self._ahead, []
+            self._starting = self._starting + self._ahead
+            self._ahead = []
 
-    def launch_ahead(self, lanes: Sequence[Lane]) -> None:
+    def launch_ahead(self, worker_keys: Sequence[WorkerKey]) -> None:
         """Start the workers that these lanes will need, for which there are no spares yet."""
-        for kind, count in Counter(lane.large_blocks for lane in lanes).items():
+        for kind, count in Counter(worker_key.large_blocks for worker_key in worker_keys).items():
             self._ahead += [self._start(kind) for _ in range(count - len(self._spares[kind]))]
 
     def let_spares_start(self, may_run: bool) -> None:
@@ -128,11 +133,13 @@ class WorkerPool:
         where = f" (with torch {self.environment.torch} from {self.variant.build})" if self.variant.build else ""
         return UnusableCode(reason + where, self.variant)
 
-    def load(self, lane: Lane, code: Code, is_benchmark: bool, counts_memory: bool = False) -> Loaded:
+    def load(self, worker_key: WorkerKey, code: Code, is_benchmark: bool, counts_memory: bool = False) -> Loaded:
         """Import a user's function in the lane's worker."""
-        self.used.add(lane)
+        self.used.add(worker_key)
         try:
-            return self.workers[lane].ask_fresh(LoadCode(asdict(code), is_benchmark, counts_memory), _START_TIMEOUT)
+            return self.workers[worker_key].ask_fresh(
+                LoadCode(asdict(code), is_benchmark, counts_memory), _START_TIMEOUT
+            )
         except CaseError as error:
             reason = error.reason if error.is_in_code else f"{code.source}: cannot be imported: {error.reason}"
             raise self.unusable_code(reason) from None
@@ -158,15 +165,17 @@ class WorkerPool:
         except CaseError:
             return None
 
-    def retire(self, lanes: Collection[Lane] | None = None) -> None:
+    def retire(self, worker_keys: Collection[WorkerKey] | None = None) -> None:
         """End the workers of these lanes, or of all."""
-        for lane in [lane for lane in self.workers if lanes is None or lane in lanes]:
-            worker = self.workers.pop(lane)
-            if lane in self.used or not worker.alive:
+        for worker_key in [
+            worker_key for worker_key in self.workers if worker_keys is None or worker_key in worker_keys
+        ]:
+            worker = self.workers.pop(worker_key)
+            if worker_key in self.used or not worker.alive:
                 worker.close()
             else:
-                self._spares[lane.large_blocks].append(worker)
-            self.used.discard(lane)
+                self._spares[worker_key.large_blocks].append(worker)
+            self.used.discard(worker_key)
 
     def close(self) -> None:
         self.retire()

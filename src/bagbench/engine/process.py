@@ -29,7 +29,8 @@ class CaseError(Exception):
 
     def __init__(self, status: Status, reason: str, is_in_code: bool = False) -> None:
         super().__init__(reason)
-        self.status, self.reason = status, reason
+        self.status = status
+        self.reason = reason
         self.is_in_code = is_in_code  # A user's code is unusable as it is written.
 
 
@@ -52,7 +53,8 @@ def _listen(output: IO[bytes], replies: "queue.SimpleQueue[bytes | None]", tied:
 class Worker:
     def __init__(self, python: str, variables: Mapping[str, str], under: Sequence[str] = ()) -> None:
         """`under` is the command of a tool that runs the interpreter."""
-        self._command, self._variables = [*under, python, str(BOOT), str(os.getpid())], variables
+        self._command = [*under, python, str(BOOT), str(os.getpid())]
+        self._variables = variables
         self._start()
 
     def restart(self) -> None:
@@ -71,7 +73,8 @@ class Worker:
             )
         self.suspended_seconds = 0.0  # The job was stopped for this long during the latest request, as by Ctrl-Z.
         self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._paused, self._tied = False, threading.Event()
+        self._paused = False
+        self._tied = threading.Event()
         threading.Thread(target=_listen, args=(self._process.stdout, self._replies, self._tied), daemon=True).start()
 
     @property

@@ -1,4 +1,4 @@
-"""This module defines what the parent can ask of a worker, and what the worker answers.
+"""Defines what the parent can ask of a worker, and what the worker answers.
 
 Each message is one line of JSON.
 """
@@ -50,7 +50,7 @@ class Prepared:
     batches: int
     lookups: int | None
     bytes: int | None
-    has_reference: bool
+    is_checked: bool
     code: dict[str, str]  # It holds the digest of the file of each user's function.
     exact: dict[str, float]  # It holds the exact metrics, if the case was checked.
     check_seconds: float  # It includes compiling, and measuring the exact metrics.
@@ -81,7 +81,8 @@ class Request(Generic[Reply]):
     @staticmethod
     def decode(line: str) -> "tuple[Request[Any], int]":
         fields = json.loads(line)
-        name, slot = fields.pop("request"), fields.pop("slot")
+        name = fields.pop("request")
+        slot = fields.pop("slot")
         return next(kind for kind in Request.__subclasses__() if kind.__name__ == name)(**fields), slot
 
     def read_reply(self, line: bytes) -> Reply | Refusal:

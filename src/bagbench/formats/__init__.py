@@ -1,1 +1,1 @@
-"""This package reads and writes stored runs, in our format and in other tools'. It needs no torch."""
+"""Reads and writes stored runs, in our format and in other tools'. It needs no torch."""

@@ -1,4 +1,4 @@
-"""This module reads the file of known changes, which no longer fail the gate."""
+"""Reads the file of known changes, which no longer fail the gate."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""This module reads our own runs, which are pytest-benchmark's JSON with additions."""
+"""Reads our own runs, which are pytest-benchmark's JSON with additions."""
 
 import contextlib
 import math
@@ -41,7 +41,8 @@ def by_id(path: Path, outcomes: Iterable[Outcome]) -> dict[str, Outcome]:
 
 
 def _add_metrics(path: Path, name: str, replicate: Replicate, entry: dict[str, Any]) -> None:
-    replicate.cuda, replicate.metrics = dict(entry.get("cuda", ())), dict(entry.get("metrics", ()))
+    replicate.cuda = dict(entry.get("cuda", ()))
+    replicate.metrics = dict(entry.get("metrics", ()))
     replicate.unevenness = float(entry.get("unevenness", 0)) or None
     if replicate.cuda:  # Some runs have only each process's median of the wall times.
         replicate.metrics[WALL.name] = replicate.cuda.pop("walls", None) or [replicate.cuda["wall"]]
@@ -51,9 +52,11 @@ def _add_metrics(path: Path, name: str, replicate: Replicate, entry: dict[str, A
 
 def _replicates(path: Path, name: str, samples: list[float], entries: list[dict[str, Any]]) -> list[Replicate]:
     """A year of runs has millions of replicates, so the loop does no more than the usual one needs."""
-    replicates, start = [], 0
+    replicates = []
+    start = 0
     for entry in entries:
-        stop, preempted = start + int(entry["rounds"]), float(entry.get("preempted", 0.0))
+        stop = start + int(entry["rounds"])
+        preempted = float(entry.get("preempted", 0.0))
         own = Replicate(
             int(entry["process"]), samples[start:stop], entry.get("yardsticks", {}), {}, preempted, None, {}
         )
@@ -78,7 +81,7 @@ def _origin(entry: dict[str, Any]) -> dict[str, Any]:
     code = {str(name): str(digest) for name, digest in entry.get("code", {}).items()}
     keys = {"partner": "paired_with", "family": "family", "ids_from": "ids_from"}
     texts = {name: str(entry[key]) for name, key in keys.items() if entry.get(key)}
-    return {"shard": entry.get("shard"), "code": code, **texts, "has_reference": not entry.get("unchecked")}
+    return {"shard": entry.get("shard"), "code": code, **texts, "is_checked": not entry.get("unchecked")}
 
 
 def _exact(case: Case, entry: dict[str, Any]) -> dict[str, float]:
@@ -89,14 +92,16 @@ def _exact(case: Case, entry: dict[str, Any]) -> dict[str, float]:
 
 
 def _measured(path: Path, entry: dict[str, Any]) -> Outcome:
-    extra, stats = entry["extra_info"], entry["stats"]
+    extra = entry["extra_info"]
+    stats = entry["stats"]
     case = _case(orjson.dumps(extra["case"]), entry.get("param"))
     checked_times(path, case.id, [stats["median"]])
     replicates = _replicates(path, case.id, checked_times(path, case.id, stats["data"]), extra["visits"])
     checked_times(path, case.id, [own.yardsticks[kind] for own in replicates for kind in ("calls", "gathers")])
     counts = (None if extra[name] is None else int(extra[name]) for name in ("lookups", "bytes"))
     lookups, moved = counts
-    iterations, exact = stats["iterations"], _exact(case, extra)
+    iterations = stats["iterations"]
+    exact = _exact(case, extra)
     return Outcome(
         case, "measured", "", extra["digest"], lookups, moved, iterations, replicates, exact=exact, **_origin(extra)
     )
@@ -123,7 +128,8 @@ def _reference(path: Path, run: Run, stored: dict[str, Any]) -> Run:
     """A reference's cases are those of the run, and so are all its facts but the build."""
     outcomes = []
     for entry in stored["measured"]:
-        own, name = run.outcomes[entry["id"]], f"the reference's {entry['id']}"
+        own = run.outcomes[entry["id"]]
+        name = f"the reference's {entry['id']}"
         replicates = _replicates(path, name, checked_times(path, name, entry["data"]), entry["visits"])
         counts = entry["digest"], own.lookups, own.bytes, entry["iterations"]
         exact = _exact(own.case, entry)
@@ -131,7 +137,8 @@ def _reference(path: Path, run: Run, stored: dict[str, Any]) -> Run:
     for entry in stored["not_measured"]:
         own = run.outcomes[entry["id"]]
         outcomes.append(Outcome(own.case, *_status(entry), shard=own.shard))
-    environment, shards = Environment.from_json(stored["environment"]), _shard_environments(stored, outcomes)
+    environment = Environment.from_json(stored["environment"])
+    shards = _shard_environments(stored, outcomes)
     return replace(run, outcomes=by_id(path, outcomes), environment=environment, shard_environments=shards)
 
 

@@ -1,4 +1,4 @@
-"""This module exports a run in other tools' formats."""
+"""Exports a run in other tools' formats."""
 
 import json
 from collections.abc import Callable
@@ -29,12 +29,15 @@ def _upstream_module(op: str) -> str:
 
 
 def _upstream_row(outcome: Outcome) -> dict[str, Any]:
-    case, figures = outcome.case, outcome.figures()
+    case = outcome.case
+    figures = outcome.figures()
     name = case.benchmark.operator_benchmark_name(case)
     if isinstance(outcome, Reported):
-        framework, listed = outcome.tool, outcome.listed_as or case.id
+        framework = outcome.tool
+        listed = outcome.listed_as or case.id
     else:
-        framework, listed = "PyTorch", (name or case.id) + "_BACKWARD" * bool(_is_training(case))
+        framework = "PyTorch"
+        listed = (name or case.id) + "_BACKWARD" * bool(_is_training(case))
     return {
         "Benchmarking Framework": framework,
         "Benchmarking Module Name": _upstream_module(case.op),
@@ -70,7 +73,8 @@ def _device(outcome: Outcome, environment: Environment) -> tuple[str, str]:
 
 
 def _hud_record(run: Run, outcome: Outcome) -> dict[str, Any]:
-    case, environment = outcome.case, run.environment_of(outcome)
+    case = outcome.case
+    environment = run.environment_of(outcome)
     device, arch = _device(outcome, environment)
     about = {"device": device, "arch": arch or environment.cpu, "torch": environment.torch, "sweep": run.sweep}
     runner = _runner("rocm" if device == "cuda" and environment.rocm else device, arch, environment)

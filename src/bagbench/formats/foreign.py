@@ -1,4 +1,4 @@
-"""This module represents a benchmark that another tool measured."""
+"""Represents a benchmark that another tool measured."""
 
 from dataclasses import dataclass
 from typing import Any

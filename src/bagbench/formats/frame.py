@@ -1,4 +1,4 @@
-"""This module turns stored runs into a tidy DataFrame."""
+"""Turns stored runs into a tidy DataFrame."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

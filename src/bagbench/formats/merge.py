@@ -1,4 +1,4 @@
-"""This module joins the shards of one run."""
+"""Joins the shards of one run."""
 
 import hashlib
 from collections import Counter, defaultdict

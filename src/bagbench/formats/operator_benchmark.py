@@ -1,4 +1,4 @@
-"""This module reads the CSV files of PyTorch's operator_benchmark, even after a spreadsheet has saved them again."""
+"""Reads the CSV files of PyTorch's operator_benchmark, even after a spreadsheet has saved them again."""
 
 import csv
 import io
@@ -8,14 +8,17 @@ from pathlib import Path
 from bagbench.errors import InputError
 from bagbench.formats import operator_cases
 from bagbench.formats.benchmark_json import checked_times
-from bagbench.formats.operator_cases import Listing, full_name
+from bagbench.formats.operator_cases import ListedCase, full_name
 from bagbench.formats.other_kinds import csv_kind, not_a_run
 from bagbench.model.run import NotARun, Run
 
 LARGEST_CSV = 16 * 10**6  # This many bytes hold about 100,000 cases.
 
 _HEADER_WITHIN = 2**16  # The header must lie within this many characters of the start.
-_MODULE, _NAME, _BACKWARD, _TIME = "benchmarking module name", "case name", "run_backward", "execution time"
+_MODULE = "benchmarking module name"
+_NAME = "case name"
+_BACKWARD = "run_backward"
+_TIME = "execution time"
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # Both 1,234 and 1.234 can mean a thousand or so, or just over one.
 
 Row = tuple[int, dict[str, str]]  # A row is its line number and its cells by column.
@@ -114,7 +117,7 @@ def to_run(path: Path, text: str) -> Run:
     delimiter, rows = _table(path, text)
     mark = _decimal_mark(path, delimiter, rows)
     listings = (
-        Listing(
+        ListedCase(
             full_name(row[_NAME], row.get(_BACKWARD, "").lower() == "true"),
             row.get(_MODULE, ""),
             [_seconds(path, line, row[_TIME], mark)],

@@ -1,4 +1,4 @@
-"""This module gives each case of PyTorch's operator_benchmark one id, whichever of its files lists the case."""
+"""Gives each case of PyTorch's operator_benchmark one id, whichever of its files lists the case."""
 
 import re
 from collections import defaultdict
@@ -16,7 +16,7 @@ BACKWARD = "_BACKWARD"
 DEFAULT_DTYPE = re.compile(r"_dtypetorch\.float32(?=_|$)")
 
 
-class Listing(NamedTuple):
+class ListedCase(NamedTuple):
     """A listing is one row or record of a file."""
 
     name: str  # It is spelled as by `full_name`.
@@ -59,8 +59,9 @@ def _outcome(case: Case, listed_as: str, seconds: list[float]) -> Reported:
     return outcome
 
 
-def to_run(path: Path, listings: Iterable[Listing]) -> Run:
-    times, modules = defaultdict[str, list[float]](list), {}
+def to_run(path: Path, listings: Iterable[ListedCase]) -> Run:
+    times = defaultdict[str, list[float]](list)
+    modules = {}
     for listing in listings:  # A case that is listed twice was measured twice.
         times[listing.name] += listing.seconds
         modules[listing.name] = listing.module.lower() or listing.name.partition("_")[0].lower()

@@ -1,4 +1,4 @@
-"""This module reads operator_benchmark's two JSON forms: --output-json and --output-json-for-dashboard."""
+"""Reads operator_benchmark's two JSON forms: --output-json and --output-json-for-dashboard."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 from bagbench.errors import InputError
 from bagbench.formats import operator_cases
 from bagbench.formats.benchmark_json import checked_times
-from bagbench.formats.operator_cases import Listing, full_name
+from bagbench.formats.operator_cases import ListedCase, full_name
 from bagbench.formats.other_kinds import first_record, not_a_run
 from bagbench.model.run import Run
 
@@ -35,23 +35,24 @@ def _name(name: object, direction: object, runtime: str) -> str:
     return full_name(name.strip(), is_backward, known)
 
 
-def _plain(path: Path, record: dict[str, Any]) -> tuple[Listing, Setting]:
+def _plain(path: Path, record: dict[str, Any]) -> tuple[ListedCase, Setting]:
     name = _name(record["test_name"], record["run"], record.get("runtime") or "eager")
-    listing = Listing(name, "", _seconds(path, name, [record["latency"]], record["latency unit"]))
+    listing = ListedCase(name, "", _seconds(path, name, [record["latency"]], record["latency unit"]))
     return listing, (record.get("input_config"),)
 
 
-def _for_dashboard(path: Path, record: dict[str, Any]) -> tuple[Listing, Setting]:
-    benchmark, metric = record["benchmark"], record["metric"]
+def _for_dashboard(path: Path, record: dict[str, Any]) -> tuple[ListedCase, Setting]:
+    benchmark = record["benchmark"]
+    metric = record["metric"]
     about = benchmark["extra_info"]
     runtime = str(about.get("use_compile", False)).lower()
     name = _name(record["model"]["name"], benchmark["mode"], _RUNTIMES.get(runtime, runtime))
     is_latency = metric["name"].lower() == "latency"
     seconds = _seconds(path, name, metric["benchmark_values"], metric["unit"]) if is_latency else []
-    return Listing(name, "", seconds), (benchmark.get("dtype"), *map(about.get, ("input_config", "device", "arch")))
+    return ListedCase(name, "", seconds), (benchmark.get("dtype"), *map(about.get, ("input_config", "device", "arch")))
 
 
-def _listings(path: Path, records: list[Any]) -> Iterator[Listing]:
+def _listings(path: Path, records: list[Any]) -> Iterator[ListedCase]:
     settings: dict[str, Setting] = {}
     for record in records:
         listing, setting = (_for_dashboard if "benchmark" in record else _plain)(path, record)

@@ -1,4 +1,4 @@
-"""This module names the files that look like runs and are not, so that a refusal can say what was given."""
+"""Names the files that look like runs and are not, so that a refusal can say what was given."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""This module reads the benchmarks that pytest-benchmark measured itself, in files of any of its versions."""
+"""Reads the benchmarks that pytest-benchmark measured itself, in files of any of its versions."""
 
 import math
 from collections import Counter
@@ -27,7 +27,8 @@ def _printable(name: object) -> str:
 
 def _outcome(name: str, entry: dict[str, Any]) -> Reported:
     stats = entry["stats"]
-    median, fastest = stats["median"], stats.get("min")
+    median = stats["median"]
+    fastest = stats.get("min")
     if type(median) not in (int, float):
         raise ValueError(f"the median of {name} is not a number")
     short_name = _printable(entry.get("name") or name.rpartition("::")[2])
@@ -49,7 +50,8 @@ def _outcome(name: str, entry: dict[str, Any]) -> Reported:
 
 def with_entries(outcomes: dict[str, Outcome], entries: Iterable[dict[str, Any]]) -> dict[str, Outcome]:
     """Return `outcomes` plus one for each entry. A repeated name is numbered, so that repeats join in order."""
-    found, repeats = dict(outcomes), Counter[str]()
+    found = dict(outcomes)
+    repeats = Counter[str]()
     for entry in entries:
         name = listed = _printable(entry.get("fullname") or entry["name"])
         while name in found:

@@ -1,4 +1,4 @@
-"""This module opens a stored run, whichever tool wrote it."""
+"""Opens a stored run, whichever tool wrote it."""
 
 import contextlib
 import gc
@@ -110,7 +110,8 @@ def candidate_files(folder: Path) -> list[Path]:
 
 def _runs_among(folder: Path, files: Iterable[Path]) -> Iterator[Run]:
     """Yield the runs, passing over the verdicts and exports that often lie beside them. A damaged run is an error."""
-    found, other = False, ""
+    found = False
+    other = ""
     for file in files:
         try:
             yield read_run(file)

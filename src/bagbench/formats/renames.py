@@ -1,4 +1,4 @@
-"""This module joins operator_benchmark's cases across the change that put the default dtype into their names."""
+"""Joins operator_benchmark's cases across the change that put the default dtype into their names."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""This module stores verdicts for programs, as JSON and CSV."""
+"""Stores verdicts for programs, as JSON and CSV."""
 
 import json
 import math
@@ -74,7 +74,8 @@ def _metric(row: dict[str, Any]) -> MetricVerdict:
 
 def from_row(row: dict[str, Any]) -> Verdict:
     """Read a verdict. Raise ValueError, KeyError or TypeError if the row is damaged."""
-    kind, note = Kind(row["verdict"]), str(row.get("note") or "")
+    kind = Kind(row["verdict"])
+    note = str(row.get("note") or "")
     given: dict[str, Any] = {name: float(row[name]) for name in NUMBERS if row.get(name) is not None}
     if not 0 < given.get("ratio", 1) < math.inf:
         raise ValueError("a case has an impossible ratio")
@@ -91,7 +92,8 @@ def _from_document(document: dict[str, Any]) -> VerdictSet:
         raise ValueError("a case is repeated")
     header: dict[str, Any] = {side: document[side] for side in ("base", "new") if side in document}
     base, new = (", ".join(map(str, filter(None, header.get(side, {}).values()))) for side in ("base", "new"))
-    warnings, method = list(map(str, document["warnings"])), str(document.get("method", ""))
+    warnings = list(map(str, document["warnings"]))
+    method = str(document.get("method", ""))
     first, second = (str(header.get(side, {}).get("name", side)) for side in ("base", "new"))
     strict = bool(document.get("strict"))
     own: dict[str, Any] = {"names": (first, second), "hardware": str(document.get("hardware", ""))}

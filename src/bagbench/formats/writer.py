@@ -1,4 +1,4 @@
-"""This module writes a run as a pytest-benchmark file with a `bagbench` key. docs/formats.md describes it."""
+"""Writes a run as a pytest-benchmark file with a `bagbench` key. docs/formats.md describes it."""
 
 import json
 import re
@@ -37,7 +37,7 @@ def _origin(outcome: Outcome) -> dict[str, Any]:
         "paired_with": outcome.partner,
         "family": outcome.family,
         "ids_from": outcome.ids_from,
-        "unchecked": not outcome.has_reference,
+        "unchecked": not outcome.is_checked,
     }
     return {name: value for name, value in told.items() if value}
 
@@ -67,7 +67,8 @@ def is_ours(entry: dict[str, Any]) -> bool:
     extra = entry.get("extra_info")
     if not isinstance(extra, dict):
         return False
-    case, replicates = extra.get("case"), extra.get("visits")
+    case = extra.get("case")
+    replicates = extra.get("visits")
     has_case = isinstance(case, dict) and "op" in case and ("phase" in case or "threads" in case)
     has_replicates = isinstance(replicates, list) and any(
         isinstance(one, dict) and "yardsticks" in one for one in replicates[:1]

@@ -1,4 +1,4 @@
-"""This module decides which verdicts the entries of accepted.toml cover."""
+"""Decides which verdicts the entries of accepted.toml cover."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""This module lays cases out as the columns of a table."""
+"""Lays cases out as the columns of a table."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any

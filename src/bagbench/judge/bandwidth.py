@@ -1,4 +1,4 @@
-"""This module sets each case's bandwidth against the machine's own, and says what bounds it."""
+"""Sets each case's bandwidth against the machine's own, and says what bounds it."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""This module searches for a case's first slower build. Each step follows from the comparisons so far alone."""
+"""Searches for a case's first slower build. Each step follows from the comparisons so far alone."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -73,7 +73,9 @@ def search(
         is_unclear = overall.kind is Kind.INCONCLUSIVE
         status = "not_compared" if overall.ratio is None else "unresolved" if is_unclear else "not_slower"
         return Finding(status, overall=overall)
-    good, bad, at_good = first, usable[-1], 1.0
+    good = first
+    bad = usable[-1]
+    at_good = 1.0
     while between := [build for build in usable if good < build < bad]:
         middle = min(between, key=lambda build: abs(2 * build - good - bad))
         if (verdict := verdicts.get(Step(first, middle))) is None:
@@ -81,7 +83,8 @@ def search(
         if _is_slower(verdict, overall.ratio, threshold):
             bad = middle
         else:
-            good, at_good = middle, verdict.ratio or 1.0
+            good = middle
+            at_good = verdict.ratio or 1.0
     if (step := verdicts.get(Step(good, bad, confirms=True))) is None:
         return Step(good, bad, confirms=True)
     status = _status(overall, step, bad == good + 1, at_good, threshold) if step.ratio else "unresolved"

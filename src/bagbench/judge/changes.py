@@ -1,4 +1,4 @@
-"""This module finds how much each case's time changed between two runs, and how well that is known."""
+"""Finds how much each case's time changed between two runs, and how well that is known."""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,6 +10,7 @@ from bagbench.judge.thresholds import Thresholds
 from bagbench.model.metric import WALL
 from bagbench.model.run import Run
 from bagbench.model.samples import Outcome
+from bagbench.model.verdict import Kind
 from bagbench.stats.intervals import judge, judge_without_noise
 from bagbench.stats.slow_calls import find_slow_calls
 
@@ -18,7 +19,7 @@ from bagbench.stats.slow_calls import find_slow_calls
 class Change:
     """This describes one case that both runs measured on the same inputs."""
 
-    kind: str  # It is "slower", "faster", "same" or "inconclusive".
+    kind: Kind  # Slower, faster, the same or inconclusive.
     ratio: float  # It is the new time over the base time.
     low: float | None  # The ratio's interval is None without an estimate of the noise.
     high: float | None
@@ -98,7 +99,7 @@ def measure_changes(
             new_seconds = base_seconds * float(ratios[place])
         noise_of_typical, noise_of_mean = evidence[case_id].turn_noise
         changes[case_id] = Change(
-            kind=str(verdicts[place]),
+            kind=verdicts[place],
             ratio=float(ratios[place]),
             low=_unless_nan(lows[place]),
             high=_unless_nan(highs[place]),

@@ -65,7 +65,7 @@ class Comparison:
         return judge_metrics(self.base, self.new, list(self._changes), self.thresholds)
 
     def _reason(self, change: Change) -> Reason:
-        if Kind(change.kind) is not Kind.INCONCLUSIVE:
+        if change.kind is not Kind.INCONCLUSIVE:
             return Reason.MEASURED
         if change.foreign:
             return Reason.FOREIGN
@@ -78,7 +78,8 @@ class Comparison:
         return Reason.TOO_FEW_PAIRS if self.paired else Reason.NOISY
 
     def _timed(self, case_id: str, change: Change) -> Verdict:
-        kind, reason = Kind(change.kind), self._reason(change)
+        kind = change.kind
+        reason = self._reason(change)
         return Verdict(
             case_id,
             kind,
@@ -102,7 +103,8 @@ class Comparison:
         )
 
     def _untimed(self, case_id: str) -> Verdict:
-        base, new = self.base.outcomes.get(case_id), self.new.outcomes.get(case_id)
+        base = self.base.outcomes.get(case_id)
+        new = self.new.outcomes.get(case_id)
         verdict = untimed_verdict(
             base,
             new,

@@ -1,4 +1,4 @@
-"""This module lists the conditions of a run, and what follows when two runs differ in one."""
+"""Lists the conditions of a run, and what follows when two runs differ in one."""
 
 import hashlib
 from collections import defaultdict
@@ -57,7 +57,8 @@ def _threads(run: Run) -> list[int] | None:
 
 
 def _torch(run: Run) -> str:
-    name, commit = str(run.environment.torch), run.environment.torch_commit
+    name = str(run.environment.torch)
+    commit = run.environment.torch_commit
     return f"{name} ({revision[:9]})" if (revision := Build(name, commit).revision) else name
 
 
@@ -66,7 +67,9 @@ def _reference(run: Run) -> str:
     return f"torch {run.environment.torch} (build {digest})"
 
 
-_WARNS, _SPLITS, _FORBIDS = Effect.WARNS, Effect.SPLITS_HISTORY, Effect.FORBIDS_MERGE
+_WARNS = Effect.WARNS
+_SPLITS = Effect.SPLITS_HISTORY
+_FORBIDS = Effect.FORBIDS_MERGE
 _ALL = _WARNS | _SPLITS | _FORBIDS
 
 # Shards may run on unlike hardware, since each case keeps its own machine. A run without CUDA cases does not ask for
@@ -111,7 +114,8 @@ def conditions_of(effect: Effect, *runs: Run) -> list[Condition]:
 def differences(first: Run, second: Run, effect: Effect) -> Iterator[Difference]:
     """A warning needs both values. What is unknown is not taken as equal where runs would be joined."""
     for condition in conditions_of(effect, first, second):
-        ours, theirs = condition.read(first), condition.read(second)
+        ours = condition.read(first)
+        theirs = condition.read(second)
         is_excused = None in (ours, theirs) and (condition.is_optional or effect == Effect.WARNS)
         if ours != theirs and not is_excused:
             yield Difference(condition, ours, theirs)

@@ -14,6 +14,7 @@ from bagbench.model.case import Case
 from bagbench.model.run import Run
 from bagbench.model.samples import Outcome
 from bagbench.model.values import Value
+from bagbench.model.verdict import Kind
 from bagbench.stats import turns
 from bagbench.stats.intervals import judge_each
 from bagbench.stats.load import Load, doubt_from_load
@@ -28,7 +29,7 @@ class Contrast:
     ratio: float  # It is the ratio of the two medians, so that it agrees with the times beside it.
     low: float | None  # With `high`, this is its 95% interval.
     high: float | None
-    kind: str  # It is slower, faster, same or inconclusive.
+    kind: Kind
     alternated: bool
 
 
@@ -106,7 +107,7 @@ def contrasts(run: Run, pairs: Sequence[tuple[Outcome, Outcome]], thresholds: Th
     are_alternated = [were_alternated(*pair) for pair in pairs]
     judged = judge_each(estimates, np.array([thresholds.of(second.case) for _, second in pairs], dtype=np.float64))
     return [
-        Contrast(float(ratio), _unless_nan(low), _unless_nan(high), str(kind), own)
+        Contrast(float(ratio), _unless_nan(low), _unless_nan(high), kind, own)
         for ratio, low, high, kind, own in zip(
             judged.ratio, judged.low, judged.high, judged.verdict, are_alternated, strict=True
         )

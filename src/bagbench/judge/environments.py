@@ -1,4 +1,4 @@
-"""This module tells how two environments differ in the machine, and in how torch was built."""
+"""Tells how two environments differ in the machine, and in how torch was built."""
 
 import re
 from collections.abc import Iterator
@@ -52,7 +52,8 @@ def _flags(environment: Environment) -> set[str]:
 
 def differing_facts(base: Environment, new: Environment) -> Iterator[tuple[str, str, str]]:
     """Yield the name of each fact that differs, and its value on each side."""
-    before, after = facts(base), facts(new)
+    before = facts(base)
+    after = facts(new)
     for name in {**before, **after}:
         is_known = name not in _OF_THE_GPUS or (name in before and name in after)
         if is_known and before.get(name) != after.get(name):

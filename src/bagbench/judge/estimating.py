@@ -1,4 +1,4 @@
-"""This module estimates each case's change by the best evidence that two runs offer: turns, a reference, or times."""
+"""Estimates each case's change by the best evidence that two runs offer: turns, a reference, or times."""
 
 import math
 import statistics
@@ -142,7 +142,8 @@ def _of_times(base: Run, new: Run, case: Sides, yardsticks: Sequence[str], run_s
     sides = case.base.replicates, case.new.replicates
     steady_within = None
     if case.base.case.on_cuda:  # The yardsticks say nothing about a GPU.
-        yardsticks, run_shift = (), 0.0
+        yardsticks = ()
+        run_shift = 0.0
         steady_within = _drift_of_gpu(base, new, case)
     typical = stored.stored_estimate(*sides, yardsticks, run_shift, steady_within)
     mean = stored.stored_estimate(*sides, yardsticks, run_shift, steady_within, average=statistics.fmean)

@@ -72,7 +72,8 @@ def can_be_confirmed(verdict: Verdict) -> bool:
 
 def clears(confirmation: Verdict | MetricVerdict) -> bool:
     """Tell whether the whole interval lies below the threshold. Lack of evidence clears no case."""
-    high, threshold = confirmation.high, confirmation.threshold
+    high = confirmation.high
+    threshold = confirmation.threshold
     return high is not None and threshold is not None and high <= 1 + threshold
 
 

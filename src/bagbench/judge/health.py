@@ -39,7 +39,8 @@ def machine_change(times: Floats) -> MachineChange | None:
     """Set the last run against the usual level of the earlier ones, and against their usual ups and downs."""
     if len(times) < 2:
         return None
-    past, least = times[:-1], np.full(times.shape[1], _LEAST_WITHOUT_NOISE)
+    past = times[:-1]
+    least = np.full(times.shape[1], _LEAST_WITHOUT_NOISE)
     if len(past) >= _FEWEST_FOR_NOISE:
         least = np.fmax(_LEAST_CHANGE, _DEVIATIONS * _median(np.abs(np.diff(past, axis=0)), 0) / _JUMP_PER_DEVIATION)
     shifts = times - _median(past, 0)

@@ -1,4 +1,4 @@
-"""This module judges the last run of a series against each case's own past."""
+"""Judges the last run of a series against each case's own past."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -23,15 +23,17 @@ from bagbench.model.case import Case
 from bagbench.model.metric import METRICS, PEAK_MEMORY, TIMED_METRICS
 from bagbench.model.samples import Outcome
 from bagbench.model.verdict import Kind, MetricVerdict, Reason, Verdict
+from bagbench.stats.baselines import ChangePoint
 from bagbench.stats.chains import Chain, chain_of, follow_chain
 from bagbench.stats.groups import Floats
 from bagbench.stats.intervals import ERROR_RATE, half_width, judge
 from bagbench.stats.load import Load, doubt_from_load
 from bagbench.stats.model import Estimate
+from bagbench.stats.run_levels import Runs
 from bagbench.stats.stored import DRIFT_PER_NOISE, LEAST_DRIFT, shift_from_turns
-from bagbench.stats.trends import Change, Runs, Trend
+from bagbench.stats.trends import Trend
 
-_TABLE_FREEDOM = 60.0  # The noise of a case comes from all its runs and their processes, and so is well known.
+_TABLE_DOF = 60.0  # The noise of a case comes from all its runs and their processes, and so is well known.
 
 
 def _median_in(snapshot: Snapshot, case_id: str) -> float:
@@ -45,7 +47,9 @@ def _last_to_measure(snapshots: list[Snapshot], case_id: str) -> Snapshot | None
 
 class History:
     def __init__(self, series: Series, thresholds: Thresholds, window: int = DEFAULT_WINDOW) -> None:
-        self.series, self.thresholds, self.window = series, thresholds, window
+        self.series = series
+        self.thresholds = thresholds
+        self.window = window
         self.last = series.snapshots[-1]
 
     def rows_of(self, case_id: str) -> NDArray[np.intp]:
@@ -60,7 +64,8 @@ class History:
         return max(self.thresholds.of(outcome.case), self.thresholds.foreign if outcome.is_foreign else 0)
 
     def _chain(self, case_id: str) -> Chain:
-        series, at = self.series, (self.rows_of(case_id), self.series.column[case_id])
+        series = self.series
+        at = (self.rows_of(case_id), self.series.column[case_id])
         errors = series.process_noise[at] / series.processes[at]
         # Each of two stored runs bears half of the drift between them.
         expected = errors.mean() + (LEAST_DRIFT**2 + DRIFT_PER_NOISE**2 * series.process_noise[at].mean()) / 2
@@ -84,7 +89,8 @@ class History:
     @cached_property
     def machine_change(self) -> MachineChange | None:
         """The last run's oldest reference has the longest past."""
-        series, first = self.series, max(len(self.series.snapshots) - 1 - self.window, 0)
+        series = self.series
+        first = max(len(self.series.snapshots) - 1 - self.window, 0)
         reference = next((own for own in series.references if own in self.last.references), None)
         found = machine_change(series.times_of(reference)[first:]) if reference else None
         return found and found._replace(start=first + found.start)
@@ -95,7 +101,7 @@ class History:
         series = self.series
         figures = np.array([series.levels, series.unexplained, series.systematic_error])
         for case_id, chain in self.chains.items():
-            if chain.has_references:
+            if chain.has_reference_builds:
                 own = chain.whole
                 figures[:, self.rows_of(case_id), series.column[case_id]] = own.levels, own.extra, own.systematic
         return figures
@@ -105,7 +111,7 @@ class History:
         """Return the logarithms of the times, at the machine's usual speed."""
         return np.asarray(self._on_one_scale[0])
 
-    def changes(self) -> list[tuple[str, Snapshot, Change]]:
+    def changes(self) -> list[tuple[str, Snapshot, ChangePoint]]:
         return [
             (case_id, self.snapshot_at(case_id, change.start), change)
             for case_id, trend in self.trends.items()
@@ -124,7 +130,7 @@ class History:
         change = levels - levels[first]
         rate = ERROR_RATE / max(change.size - len(noise), 1)  # It is shared among all the cells that can show a change.
         drift = systematic_error - systematic_error[first]
-        width = half_width(np.sqrt(variances + variances[first]), _TABLE_FREEDOM, drift, rate)
+        width = half_width(np.sqrt(variances + variances[first]), _TABLE_DOF, drift, rate)
         return np.exp(change), np.abs(change) > width
 
     def _estimate(self, case_id: str) -> Estimate:
@@ -138,17 +144,22 @@ class History:
         limits = np.array([self._threshold(case_id) for case_id in ids], dtype=np.float64)
         judged = judge([self._estimate(case_id) for case_id in ids], limits, sequential=False)
         for number, case_id in enumerate(ids):
-            trend, column, rows = self.trends[case_id], self.series.column[case_id], self.rows_of(case_id)
+            trend = self.trends[case_id]
+            column = self.series.column[case_id]
+            rows = self.rows_of(case_id)
             foreign = self.series.outcomes[case_id].is_foreign
-            kind, reason = Kind(str(judged.verdict[number])), Reason.MEASURED
+            kind = judged.verdict[number]
+            reason = Reason.MEASURED
             if trend.recovering:
-                kind, reason = Kind.INCONCLUSIVE, Reason.RECOVERING
+                kind = Kind.INCONCLUSIVE
+                reason = Reason.RECOVERING
             elif kind is Kind.INCONCLUSIVE and self.series.last_load(case_id).is_busy:
                 reason = Reason.BUSY
             elif kind is Kind.INCONCLUSIVE:
                 reason = Reason.FOREIGN if foreign else Reason.NOISY
             start = self.snapshot_at(case_id, trend.cause.start).label
-            intermittent, on_wall_time = bool(self.series.follows_mean[column]), case_id in self.series.on_wall_time
+            intermittent = bool(self.series.follows_mean[column])
+            on_wall_time = case_id in self.series.on_wall_time
             yield Verdict(
                 case_id,
                 kind,
@@ -202,14 +213,16 @@ class History:
 
     def _untimed(self, case_id: str) -> Verdict:
         """The base is the last run in the window that measured the case, so a lost case counts on later nights too."""
-        earlier, new = list(self.series.snapshots[:-1]), self.last.outcomes.get(case_id)
+        earlier = list(self.series.snapshots[:-1])
+        new = self.last.outcomes.get(case_id)
         ran = _last_to_measure(earlier[-self.window :], case_id)
         base = ran.outcomes[case_id] if ran else self._expected.get(case_id)
         if base is None and new and new.status != "measured":
             base = new  # It has no past, but a case that did not run is not an added one.
         verdict = untimed_verdict(base, new, new_is_partial=self.last.run.partial)
         if new and verdict.kind is Kind.FAILED:
-            verdict, ran = replace(verdict, note=new.reason), _last_to_measure(earlier, case_id)
+            verdict = replace(verdict, note=new.reason)
+            ran = _last_to_measure(earlier, case_id)
         if ran and verdict.reason is Reason.INPUTS_DIFFER:
             before, after = (_median_in(shot, case_id) for shot in (ran, self.last))
             verdict = replace(verdict, base_seconds=before, new_seconds=after)
@@ -222,10 +235,7 @@ class History:
         series = Series([shot.on_metric(name) for shot in self.series.snapshots[-1 - self.window :]])
         own = History(series, Thresholds(self.thresholds.of_metric(name)), self.window)
         judged = own._timed([case_id for case_id in own.last.measured if case_id in own.trends])
-        return {
-            verdict.id: timed_verdict(name, verdict.kind.value, verdict, self.thresholds, verdict.baseline)
-            for verdict in judged
-        }
+        return {verdict.id: timed_verdict(name, verdict, self.thresholds, verdict.baseline) for verdict in judged}
 
     def _exact_metric(self, name: str, now: Outcome) -> MetricVerdict:
         """An exact metric's baseline is its lowest value in the window, so a rise does not pass by lasting.
@@ -247,7 +257,8 @@ class History:
     def _with_metrics(self, verdicts: Iterable[Verdict]) -> Iterator[Verdict]:
         timed = {name: self._timed_metric(name) for name in TIMED_METRICS}
         for verdict in verdicts:
-            now, metrics = self.last.outcomes[verdict.id], {}
+            now = self.last.outcomes[verdict.id]
+            metrics = {}
             for name in (name for name, metric in METRICS.items() if applies(metric, now)):
                 if found := timed.get(name, {}).get(verdict.id):
                     metrics[name] = found

@@ -1,4 +1,4 @@
-"""This module says which runs a history's verdicts do not rest on, and why."""
+"""Says which runs a history's verdicts do not rest on, and why."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence

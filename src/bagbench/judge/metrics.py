@@ -1,16 +1,16 @@
-"""This module gives verdicts on what is measured beside the time."""
+"""Gives verdicts on what is measured beside the time."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from bagbench.judge.changes import Change, measure_changes
 from bagbench.judge.thresholds import Thresholds
-from bagbench.model.metric import METRICS, Metric, Noise
+from bagbench.model.metric import METRICS, Metric, MetricNature
 from bagbench.model.run import Run
 from bagbench.model.samples import Outcome
-from bagbench.model.verdict import MetricKind, MetricVerdict, Verdict
+from bagbench.model.verdict import Kind, MetricKind, MetricVerdict, Verdict
 
-_KINDS = {"slower": MetricKind.WORSE, "faster": MetricKind.BETTER, "same": MetricKind.SAME}
+_KINDS = {Kind.SLOWER: MetricKind.WORSE, Kind.FASTER: MetricKind.BETTER, Kind.SAME: MetricKind.SAME}
 
 
 def applies(metric: Metric, *outcomes: Outcome) -> bool:
@@ -23,22 +23,23 @@ def exact_verdict(
     name: str, base: float | None, new: float | None, thresholds: Thresholds, baseline: str
 ) -> MetricVerdict:
     """With a value on one side only, there is no evidence. From zero, any rise is worse, and has no ratio."""
-    limit, kind, ratio = thresholds.of_metric(name), MetricKind.INCONCLUSIVE, None
+    limit = thresholds.of_metric(name)
+    kind = MetricKind.INCONCLUSIVE
+    ratio = None
     if base is not None and new is not None:
         ratio = new / base if base else None if new else 1.0
-        is_worse, is_better = new > base * (1 + limit), base > new * (1 + limit)
+        is_worse = new > base * (1 + limit)
+        is_better = base > new * (1 + limit)
         kind = MetricKind.WORSE if is_worse else MetricKind.BETTER if is_better else MetricKind.SAME
     return MetricVerdict(
         kind, ratio, base, new, threshold=limit, enforced=name in thresholds.metrics, baseline=baseline
     )
 
 
-def timed_verdict(
-    name: str, kind: str, change: Change | Verdict, thresholds: Thresholds, baseline: str
-) -> MetricVerdict:
+def timed_verdict(name: str, change: Change | Verdict, thresholds: Thresholds, baseline: str) -> MetricVerdict:
     """`change` was judged as a time is, on the metric's samples."""
     figures = change.ratio, change.base_seconds, change.new_seconds, change.low, change.high, change.threshold
-    metric_kind = _KINDS.get(kind, MetricKind.INCONCLUSIVE)
+    metric_kind = _KINDS.get(change.kind, MetricKind.INCONCLUSIVE)
     return MetricVerdict(metric_kind, *figures, enforced=name in thresholds.metrics, baseline=baseline)
 
 
@@ -54,11 +55,12 @@ def judge_metrics(
     found: dict[str, dict[str, MetricVerdict]] = defaultdict(dict)
     baseline = base.environment.torch or ""
     for name, metric in METRICS.items():
-        changes = timed_changes(base, new, ids, thresholds, name) if metric.noise is Noise.TIMED else {}
+        changes = timed_changes(base, new, ids, thresholds, name) if metric.nature is MetricNature.TIMED else {}
         for case_id in ids:
-            before, after = base.outcomes[case_id], new.outcomes[case_id]
+            before = base.outcomes[case_id]
+            after = new.outcomes[case_id]
             if change := changes.get(case_id):
-                found[case_id][name] = timed_verdict(name, change.kind, change, thresholds, baseline)
+                found[case_id][name] = timed_verdict(name, change, thresholds, baseline)
             elif (name in thresholds.metrics or before.has(name) or after.has(name)) and applies(metric, before, after):
                 found[case_id][name] = exact_verdict(
                     name, before.exact.get(name), after.exact.get(name), thresholds, baseline

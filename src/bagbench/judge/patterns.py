@@ -1,4 +1,4 @@
-"""This module says in a few words what a set of cases has in common."""
+"""Says in a few words what a set of cases has in common."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ def _sizes() -> list[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class _Condition:
+class _Trait:
     axis: str
     words: str
     holds: Mask
@@ -59,29 +59,29 @@ def _without_unused_values(compared: pd.DataFrame, cases: Sequence[Case]) -> pd.
     return blanked
 
 
-def _on_values(axis: str, column: "pd.Series[Any]") -> Iterator[_Condition]:
+def _on_values(axis: str, column: "pd.Series[Any]") -> Iterator[_Trait]:
     values = column.dropna().unique()
     if len(values) > _MOST_VALUES:
         return
     applies = column.notna().to_numpy(bool)
     for value in values:
-        yield _Condition(axis, _words(axis, value), column.isin([value]).to_numpy(bool), applies)
+        yield _Trait(axis, _words(axis, value), column.isin([value]).to_numpy(bool), applies)
     if axis == "phase":
         # Neighbouring phases share work. Any other pair would only invite a fit by chance.
         for pair in pairwise(PHASES):
-            yield _Condition(axis, " or ".join(pair), column.isin(pair).to_numpy(bool), applies)
+            yield _Trait(axis, " or ".join(pair), column.isin(pair).to_numpy(bool), applies)
 
 
-def _on_sizes(axis: str, column: "pd.Series[Any]") -> Iterator[_Condition]:
+def _on_sizes(axis: str, column: "pd.Series[Any]") -> Iterator[_Trait]:
     sizes = pd.to_numeric(column, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
     applies = ~np.isnan(sizes)
     steps = np.unique(sizes[applies])
     for step in steps[:: 1 + len(steps) // _MOST_VALUES]:
-        yield _Condition(axis, f"{axis} up to {step:,.0f}", sizes <= step, applies)
-        yield _Condition(axis, f"{axis} from {step:,.0f}", sizes >= step, applies)
+        yield _Trait(axis, f"{axis} up to {step:,.0f}", sizes <= step, applies)
+        yield _Trait(axis, f"{axis} from {step:,.0f}", sizes >= step, applies)
 
 
-def _conditions(cases: pd.DataFrame) -> Iterator[_Condition]:
+def _conditions(cases: pd.DataFrame) -> Iterator[_Trait]:
     """Yield the plainest conditions first, since the first of equals is taken."""
     for axis in dict.fromkeys([*_adjectives(), *known_axes()]):
         if axis in cases and axis not in _sizes():
@@ -92,27 +92,27 @@ def _conditions(cases: pd.DataFrame) -> Iterator[_Condition]:
     times = cases[_TIME].to_numpy(float)
     is_timed = ~np.isnan(times)
     for cut in _TIME_CUTS:
-        yield _Condition(_TIME, f"calls under {format_seconds(cut)}", times < cut, is_timed)
-        yield _Condition(_TIME, f"calls over {format_seconds(cut)}", times >= cut, is_timed)
+        yield _Trait(_TIME, f"calls under {format_seconds(cut)}", times < cut, is_timed)
+        yield _Trait(_TIME, f"calls over {format_seconds(cut)}", times >= cut, is_timed)
 
 
-def _best_description(conditions: list[_Condition], wanted: Mask, unwanted: Mask) -> tuple[list[_Condition], Mask]:
+def _best_description(conditions: list[_Trait], wanted: Mask, unwanted: Mask) -> tuple[list[_Trait], Mask]:
     def score(holds: Mask) -> float:
         hits = (holds & wanted).sum()
         return float(2 * hits / (hits + (holds & unwanted).sum() + wanted.sum()))
 
-    def sets_apart(condition: _Condition, among: Mask) -> bool:
+    def sets_apart(condition: _Trait, among: Mask) -> bool:
         """The value must gain over merely having the axis, or the condition only stands in for an operator."""
         to_beat = max(score(among), score(among & condition.applies))
         return score(among & condition.holds) >= to_beat + _COST_OF_A_CONDITION
 
-    def picked_by(description: list[_Condition]) -> Mask:
+    def picked_by(description: list[_Trait]) -> Mask:
         picked = np.ones(len(wanted), dtype=bool)
         for condition in description:
             picked &= condition.holds
         return picked
 
-    chosen: list[_Condition] = []
+    chosen: list[_Trait] = []
     while len(chosen) < _MOST_CONDITIONS:
         picked = picked_by(chosen)
         useful = [condition for condition in conditions if sets_apart(condition, picked)]
@@ -128,7 +128,7 @@ def _best_description(conditions: list[_Condition], wanted: Mask, unwanted: Mask
     return chosen, picked_by(chosen)
 
 
-def _phrase(chosen: list[_Condition], members: pd.DataFrame) -> str:
+def _phrase(chosen: list[_Trait], members: pd.DataFrame) -> str:
     lead = " ".join(condition.words for axis in _adjectives() for condition in chosen if condition.axis == axis)
     parts = [lead, *(condition.words for condition in chosen if condition.axis not in _adjectives())]
     varies_in_size = any(members[axis].nunique() > 1 for axis in _sizes() if axis in members)

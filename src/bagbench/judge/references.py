@@ -1,4 +1,4 @@
-"""This module finds the references that a case took turns with, and those that two runs have in common."""
+"""Finds the references that a case took turns with, and those that two runs have in common."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -30,7 +30,8 @@ class SharedReference(NamedTuple):
 
     def outcomes(self, before: Outcome, after: Outcome) -> tuple[Outcome, Outcome] | None:
         """The reference runs a user's code too, so an edit to that code would cancel in the ratios."""
-        first, second = counterpart(self.in_base, before), counterpart(self.in_new, after)
+        first = counterpart(self.in_base, before)
+        second = counterpart(self.in_new, after)
         return (first, second) if first and second and before.code == after.code else None
 
 
@@ -60,6 +61,7 @@ def about_gaps(run: Run) -> Iterator[str]:
 
 def about_unshared(base: Run, new: Run) -> Iterator[str]:
     if (base.references or new.references) and not shared_references(base, new):
-        before, after = name_references(base), name_references(new)
+        before = name_references(base)
+        after = name_references(new)
         which = f"two builds or settings of {after}" if before == after else f"{before} in the base, {after} in the new"
         yield f"The runs share no reference ({which}), so their times are compared, with wider intervals."

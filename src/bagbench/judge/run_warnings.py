@@ -57,7 +57,7 @@ def about_code(bases: Iterable[Mapping[str, Outcome]], new: Mapping[str, Outcome
 
 
 def about_unchecked(outcomes: Iterable[Outcome]) -> Iterator[str]:
-    for op in sorted({outcome.case.op for outcome in outcomes if not outcome.has_reference}):
+    for op in sorted({outcome.case.op for outcome in outcomes if not outcome.is_checked}):
         yield f"{op} declares no reference, so its results were not checked."
 
 

@@ -16,10 +16,10 @@ from bagbench.judge.snapshots import COLUMNS, OF_A_REFERENCE, Snapshot
 from bagbench.judge.versions import sort_by_build
 from bagbench.limits import MOST_REFERENCES
 from bagbench.model.metric import WALL
-from bagbench.stats.chains import ALONE, Readings
 from bagbench.stats.groups import Floats, Ints
 from bagbench.stats.load import Load
 from bagbench.stats.run_noise import variance_of_jumps
+from bagbench.stats.scales import ALONE, ReferenceRatios
 from bagbench.stats.stored import LASTING_SLOPE, fit_slope, lasting_spread
 from bagbench.stats.uneven_runs import changed_in_evenness, is_suspicious, usual_stall
 
@@ -64,7 +64,8 @@ class Series:
             other = columns[
                 np.array([not self.outcomes[i].has_inputs_of(shot.outcomes[i]) for i in shot.measured], bool)
             ]
-            row[other], has_other_inputs[other] = np.nan, True
+            row[other] = np.nan
+            has_other_inputs[other] = True
         self.with_other_inputs = list(compress(self.column, has_other_inputs))
         self._figures = {name: figures[:, :, number] for number, name in enumerate(COLUMNS)}
         self._is_foreign = np.array([own.is_foreign for own in self.outcomes.values()], bool)
@@ -86,7 +87,8 @@ class Series:
 
         It is zero for a case that has no such rise, or that follows the mean already.
         """
-        excess, past = self._figures["excess"][-1], self._figures["excess"][:-1]
+        excess = self._figures["excess"][-1]
+        past = self._figures["excess"][:-1]
         gap = excess - np.maximum(_mean(past), usual_stall(past[~np.isnan(past)]))
         holds = is_suspicious(gap, np.sqrt(self._figures["excess_variance"][-1]))
         return np.where(holds & ~self.follows_mean & ~self._is_foreign, gap, 0.0)
@@ -100,8 +102,8 @@ class Series:
     def _slopes(self) -> Floats:
         """Fit how each case follows the yardsticks."""
         xx, xy, yy = (np.nansum(self._figures[name], axis=0) for name in ("xx", "xy", "yy"))
-        freedom = np.maximum(np.nansum(self._figures["processes"] - 1, axis=0) - 1, 1)
-        return np.where(self.is_corrected, fit_slope(xx, xy, yy, freedom).slope, 0.0)
+        dof = np.maximum(np.nansum(self._figures["processes"] - 1, axis=0) - 1, 1)
+        return np.where(self.is_corrected, fit_slope(xx, xy, yy, dof).slope, 0.0)
 
     def _comparable_rows(self, yardstick: str) -> list[list[int]]:
         """Return the groups of runs in which a yardstick was the same code on the same machine."""
@@ -194,7 +196,7 @@ class Series:
         padded = ([*map(numbers.get, shot.references), *[ALONE] * MOST_REFERENCES] for shot in self.snapshots)
         return np.array([row[:MOST_REFERENCES] for row in padded])
 
-    def readings(self, case_id: str, rows: NDArray[np.intp]) -> Readings:
+    def readings(self, case_id: str, rows: NDArray[np.intp]) -> ReferenceRatios:
         """The references run a user's code too, so each edit of it begins new scales."""
         ratios, variances, times = (values[rows, self.column[case_id]] for values in self._readings)
         edits = np.zeros(len(rows), int)
@@ -202,7 +204,7 @@ class Series:
             digests = [repr(self.snapshots[row].outcomes[case_id].code) for row in rows]
             edits = np.unique(digests, return_inverse=True)[1]
         scales = self._scales[rows] + len(self.references) * edits[:, None]
-        return Readings(
+        return ReferenceRatios(
             np.where(np.isnan(ratios), ALONE, scales),
             ratios,
             variances,

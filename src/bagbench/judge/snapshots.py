@@ -67,7 +67,8 @@ class Snapshot:
     @cached_property
     def version(self) -> Build:
         """Return the build with its commit and the run's date, for which an undated file's own time stands in."""
-        date, path = parse_time(self.run.started), self.run.path
+        date = parse_time(self.run.started)
+        path = self.run.path
         if date is None and path:
             date = datetime.fromtimestamp(path.stat().st_mtime, timezone.utc)
         return Build(self.build, self.environment.torch_commit, date)
@@ -106,7 +107,8 @@ def _own_figures(outcomes: list[Outcome]) -> Floats:
     logs = np.log([medians, *yardsticks])
     means = np.add.reduceat(logs, starts, axis=1) / processes
     centred = logs - np.repeat(means, processes, axis=1)
-    x, y = centred[1:].mean(axis=0), centred[0]
+    x = centred[1:].mean(axis=0)
+    y = centred[0]
     squares = np.add.reduceat([x * x, x * y, y * y], starts, axis=1)
     ratios = np.add.reduceat(samples, np.cumsum(rounds) - rounds) / rounds / medians
     preempted = np.array([replicate.preempted for replicate in replicates])
@@ -150,9 +152,7 @@ def _figures(run: Run, outcomes: list[Outcome], metric: str | None = None) -> Fl
 
 def _bare(outcome: Outcome) -> Outcome:
     kept = outcome.case, outcome.status, outcome.reason, outcome.digest, outcome.lookups, outcome.bytes
-    return Outcome(
-        *kept, shard=outcome.shard, exact=outcome.exact, code=outcome.code, has_reference=outcome.has_reference
-    )
+    return Outcome(*kept, shard=outcome.shard, exact=outcome.exact, code=outcome.code, is_checked=outcome.is_checked)
 
 
 def _metric_figures(run: Run, measured: list[Outcome], name: str) -> dict[str, Floats]:

@@ -1,4 +1,4 @@
-"""This module gives verdicts on the cases that have no ratio, for a comparison and for a history alike."""
+"""Gives verdicts on the cases that have no ratio, for a comparison and for a history alike."""
 
 from bagbench.judge.notes import why_undecided
 from bagbench.model.samples import Outcome

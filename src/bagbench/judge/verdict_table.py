@@ -1,4 +1,4 @@
-"""This module turns verdicts into rows, for files, reports and the Python API."""
+"""Turns verdicts into rows, for files, reports and the Python API."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""This module tells the kinds of torch builds apart, and puts builds in order.
+"""Tells the kinds of torch builds apart, and puts builds in order.
 
 PEP 440 puts `2.15.0a0` after every `2.15.0.dev`, but torch gives that name to each source build of a development
 cycle, from its first day to its last. Only dates can order those, among themselves and against the nightlies.
@@ -20,7 +20,7 @@ _UNDATED = datetime.min.replace(tzinfo=timezone.utc)
 _COMMIT_IN_NAME = re.compile(r"\+(?:git)?([0-9a-f]{7,40})\b")
 
 
-class Kind(Enum):
+class BuildKind(Enum):
     SOURCE = "source build"  # An example is 2.15.0a0+git1234abc.
     NIGHTLY = "nightly"  # An example is 2.15.0.dev20261203+cpu.
     CANDIDATE = "release candidate"  # An example is 2.15.0rc1.
@@ -71,14 +71,14 @@ class Build:
             return None
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> BuildKind:
         if not (version := release_of(self.name)):
-            return Kind.UNKNOWN
+            return BuildKind.UNKNOWN
         if self.nightly_date:
-            return Kind.NIGHTLY
+            return BuildKind.NIGHTLY
         if version.is_devrelease or version.pre == ("a", 0):
-            return Kind.SOURCE
-        return Kind.CANDIDATE if version.pre else Kind.RELEASE
+            return BuildKind.SOURCE
+        return BuildKind.CANDIDATE if version.pre else BuildKind.RELEASE
 
     @property
     def revision(self) -> str | None:
@@ -91,7 +91,7 @@ class Build:
 def _stage(build: Build) -> Version | None:
     """Return its version, with one version for all source builds and nightlies of a development cycle."""
     version = release_of(build.name)
-    if version and build.kind in (Kind.SOURCE, Kind.NIGHTLY):
+    if version and build.kind in (BuildKind.SOURCE, BuildKind.NIGHTLY):
         return Version(f"{version.base_version}.dev0")
     return version
 
@@ -107,17 +107,19 @@ def _is_same(first: Build, second: Build) -> bool:
         return False
     if first.revision and second.revision:
         return first.revision.startswith(second.revision) or second.revision.startswith(first.revision)
-    return first.name == second.name or first.kind not in (Kind.SOURCE, Kind.UNKNOWN)
+    return first.name == second.name or first.kind not in (BuildKind.SOURCE, BuildKind.UNKNOWN)
 
 
 def compare_builds(first: Build, second: Build) -> Order:
     """Tell where the first build stands against the second."""
     if _is_same(first, second):
         return Order.SAME
-    ours, theirs = _stage(first), _stage(second)
+    ours = _stage(first)
+    theirs = _stage(second)
     if ours and theirs and ours != theirs:
         return Order.EARLIER if ours < theirs else Order.LATER
-    our_day, their_day = _day(first), _day(second)
+    our_day = _day(first)
+    their_day = _day(second)
     if ours and theirs and our_day and their_day and our_day != their_day:
         return Order.EARLIER if our_day < their_day else Order.LATER
     if first.measured and second.measured and first.measured != second.measured:
@@ -139,12 +141,13 @@ def sort_by_build(items: Iterable[T], build_of: Callable[[T], Build]) -> list[T]
     """
     by_time = sorted(items, key=lambda item: build_of(item).measured or _UNDATED)
     known: dict[tuple[Version | str | None, str | None], _Place] = {}
-    latest, places = _Place(Version("0.dev0"), date.min, 0), []
+    latest = _Place(Version("0.dev0"), date.min, 0)
+    places = []
     for number, build in enumerate(map(build_of, by_time)):
         stage = _stage(build)
         place = _Place(stage, _day(build) or date.min, number) if stage else latest._replace(first_run=number)
         # Without a commit, one name such as "main" or "2.15.0a0" may stand for new code each night.
-        is_published = build.kind not in (Kind.SOURCE, Kind.UNKNOWN)
+        is_published = build.kind not in (BuildKind.SOURCE, BuildKind.UNKNOWN)
         if is_published or build.revision:
             place = known.setdefault((release_of(build.name) if is_published else build.name, build.revision), place)
         places.append(place)

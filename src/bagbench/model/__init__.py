@@ -1,1 +1,1 @@
-"""This package holds the records that all others share. They need only the standard library."""
+"""The records that all other packages share. The model needs only the standard library."""

@@ -20,10 +20,10 @@ class Axis:
     default: Value
     always_in_id: bool = False
     is_size: bool = False  # Time grows with it, so reports give it a column and a curve.
-    parts_families: bool = False  # Cases that differ in it, or in a size, are not worth holding at the same time.
+    splits_families: bool = False  # Cases that differ in it, or in a size, are not worth holding at the same time.
     is_list_length: bool = False  # A case holds this many entries, which count against the limit of a sweep.
-    may_name_a_file: bool = False  # Its value may hold the digest of what was read from a file.
-    takes_code: bool = False  # Its value may also name a user's function, as FILE.py:NAME.
+    may_name_a_file: bool = False  # A value may hold the digest of what was read from a file.
+    takes_code: bool = False  # A value may also name a user's function, as FILE.py:NAME.
     needs_no_name: bool = False  # A sentence can give its value alone, as in "cuda".
     words: Mapping[Value, str] = field(default_factory=dict)  # Sentences use these adjectives for its values.
 
@@ -44,12 +44,12 @@ class Axis:
 # Every benchmark has these.
 COMMON_AXES = {
     "seed": Axis(values.whole_number(0, 2**32 - 1), 0),
-    "threads": Axis(values.whole_number(1, 4096), 1, parts_families=True),
-    "device": Axis(values.device, "cpu", always_in_id=True, needs_no_name=True, parts_families=True),
+    "threads": Axis(values.whole_number(1, 4096), 1, splits_families=True),
+    "device": Axis(values.device, "cpu", always_in_id=True, needs_no_name=True, splits_families=True),
 }
 # A suite may also take these two. Reports group cases by their phase, and the CUDA clock obeys `flush_l2`.
 PHASES = ("forward", "backward", "step")
-PHASE = Axis(values.one_of(*PHASES), "forward", always_in_id=True, needs_no_name=True, parts_families=True)
+PHASE = Axis(values.one_of(*PHASES), "forward", always_in_id=True, needs_no_name=True, splits_families=True)
 FLUSH_L2 = Axis(values.boolean, False)
 
 

@@ -1,38 +1,21 @@
 """A benchmark holds all that is known of one operator, whether it is built in or a user's own."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, ClassVar, overload
 
 from bagbench.errors import InputError
 from bagbench.model.axis import COMMON_AXES, Axis
+from bagbench.model.input_files import InputFiles
 from bagbench.model.operator import Footprint
+from bagbench.model.parameters import Parameters, Point
 from bagbench.model.script import Script
 from bagbench.model.values import Reader
 
-if TYPE_CHECKING:
-    from bagbench.model.case import Case
-
-Point = dict[str, Any]  # It has one value for each key that a sweep gives.
 Function = Callable[[Any], Any]
 
 _RESERVED = ("op", "name")  # Stored cases use these keys for themselves.
-
-
-class Sources(ExitStack):
-    """This reads the files that the points of one sweep name. Paths are relative to `folder`."""
-
-    def __init__(self, folder: Path) -> None:
-        super().__init__()
-        self.folder = folder
-        self.files: set[Path] = set()  # No output may replace these.
-
-    def resolve(self, benchmark: "Benchmark", point: Point) -> tuple[Point, Any]:
-        """Return the point with a digest in place of each path, and the data for which the digests stand."""
-        return point, None
 
 
 def _axis(name: str, given: object) -> Axis:
@@ -53,17 +36,19 @@ class Benchmark:
     """A suite overrides these methods to say more about its operators. Only `build` may import torch."""
 
     name: str
-    axes: Mapping[str, Axis]  # They stand in the order of the id.
+    axes: Mapping[str, Axis]  # The axes stand in the order of the id.
     function: Function | None = None  # A user's function exists only in a worker.
+    input_files: ClassVar[InputFiles] = InputFiles()
 
     @classmethod
     def of(cls, name: str, axes: Mapping[str, object], function: Function | None = None) -> "Benchmark":
         """Each axis is given as an Axis, or by its default."""
-        own = {axis: _axis(axis, given) for axis, given in axes.items()}
-        own |= {axis: common for axis, common in COMMON_AXES.items() if axis not in own}
+        all_axes = {axis: _axis(axis, given) for axis, given in axes.items()}
+        for axis, common in COMMON_AXES.items():
+            all_axes.setdefault(axis, common)
         # The device comes last, so that a whole id given to -k is no prefix of its variants.
-        own["device"] = own.pop("device")
-        return cls(name, own, function)
+        all_axes["device"] = all_axes.pop("device")
+        return cls(name, all_axes, function)
 
     @overload
     @classmethod
@@ -93,10 +78,7 @@ class Benchmark:
         assert self.function
         return self.function({**self.defaults, **(case or {})})
 
-    @property
-    def test_name(self) -> str:
-        """Return the name of the test in benchmarks/, and of its file, that gives the cases their pytest items."""
-        return "test_benchmark"
+    # Axes, and how a case is spelled
 
     @cached_property
     def defaults(self) -> Point:
@@ -111,9 +93,6 @@ class Benchmark:
         """Return a reader for each key that a sweep may give."""
         return {name: axis.read for name, axis in self.axes.items()}
 
-    def sources(self) -> type[Sources]:
-        return Sources
-
     def canonical(self, point: Point) -> Point:
         """Normalise a point, so that one workload has one spelling."""
         return point
@@ -122,24 +101,18 @@ class Benchmark:
         """Return the axes that mean nothing beside these values, and so stay out of the id."""
         return ()
 
-    def names_a_file(self, axis: str, value: object) -> bool:
-        """Tell whether a case holds a digest in place of this value."""
-        return False
-
-    def has_value(self, case: "Case", axis: str, value: object) -> bool:
+    def has_value(self, case: Parameters, axis: str, value: object) -> bool:
         return bool(case[axis] == value)
 
-    def data_after(self, case: "Case", changes: Point) -> Any:
-        """Return the case's data once these axes have changed. Raise InputError if its files decide one of them."""
-        return case.data
+    # Which cases make sense
 
-    def needs_data(self, case: "Case") -> bool:
-        """Tell whether the case cannot be built from its stored values, without the files that its sweep names."""
-        return False
-
-    def describe_data(self, case: "Case") -> str | None:
-        """Name the file for which a digest among the case's values stands."""
+    def why_invalid(self, case: Parameters) -> str | None:
+        """Return the reason why no build on any machine can run the case, if there is one."""
         return None
+
+    def warnings(self, case: Parameters) -> Iterator[str]:
+        """Yield a warning wherever the workload is not what its author probably meant."""
+        return iter(())
 
     def stands_in_for(self) -> str:
         """Name the function that a user's function replaces, in words for a message."""
@@ -149,48 +122,49 @@ class Benchmark:
         """Return False if a function's parameter names show that it was written for another operator."""
         return True
 
-    def why_invalid(self, case: "Case") -> str | None:
-        """Return the reason why no build on any machine can run the case, if there is one."""
-        return None
+    # What a case needs
 
-    def warnings(self, case: "Case") -> Iterator[str]:
-        """Yield a warning wherever the workload is not what its author probably meant."""
-        return iter(())
-
-    def devices(self, case: "Case") -> list[str]:
+    def devices(self, case: Parameters) -> list[str]:
         """List every device that the case uses. A GPU has its index."""
-        return [f"cuda:{case['device'].partition(':')[2] or 0}" if case.on_cuda else "cpu"]
+        if not case.on_cuda:
+            return ["cpu"]
+        index = case["device"].partition(":")[2] or 0
+        return [f"cuda:{index}"]
 
-    def ranks(self, case: "Case") -> int:
+    def ranks(self, case: Parameters) -> int:
         """Count the processes that run the case together."""
         return 1
 
-    def compiles(self, case: "Case") -> bool:
+    def compiles(self, case: Parameters) -> bool:
         """Tell whether its first call runs torch.compile, which may take minutes."""
         return False
 
-    def cost(self, case: "Case") -> int:
+    def cost(self, case: Parameters) -> int:
         """Estimate the bytes that one process moves for the case. Shards are balanced by it."""
         return 0
 
-    def footprint(self, case: "Case") -> Footprint | None:
+    def footprint(self, case: Parameters) -> Footprint | None:
         return None
 
-    def working_set(self, case: "Case", bytes_moved: int) -> int:
+    def working_set(self, case: Parameters, bytes_moved: int) -> int:
         """Return the bytes that the calls touch before they touch the same ones again."""
         return bytes_moved
 
-    def operator_benchmark_name(self, case: "Case") -> str | None:
-        """Return the name of the same work in PyTorch's operator_benchmark."""
-        return None
+    # The forms of a case
 
-    def script(self, case: "Case") -> Script | None:
+    def build(self, case: Parameters, functions: Mapping[str, Any]) -> Any:
+        """Return an Operator, a Workload or a bare call. `functions` holds the user's code that the axes name."""
+        return self(case)
+
+    def script(self, case: Parameters) -> Script | None:
         """Write the case as source that needs no bagbench, or return None if it has no such form."""
         return None
 
-    def build(self, case: "Case", functions: Mapping[str, Any]) -> Any:
-        """Return an Operator, a Workload or a bare call.
+    @property
+    def test_name(self) -> str:
+        """Return the name of the test in benchmarks/, and of its file, that gives the cases their pytest items."""
+        return "test_benchmark"
 
-        `functions` holds the user's code that the case's axes name.
-        """
-        return self(case)
+    def operator_benchmark_name(self, case: Parameters) -> str | None:
+        """Return the name of the same work in PyTorch's operator_benchmark."""
+        return None

@@ -1,19 +1,20 @@
 """A case is an operator and a value for each of its axes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from bagbench.model.axis import COMMON_AXES, axis_label, spell
 from bagbench.model.benchmark import Benchmark
 from bagbench.model.code import Code, names_code
+from bagbench.model.parameters import Parameters
 from bagbench.model.ranks import ranks_on_this_host
 from bagbench.model.suite import built_in
 
 _UNDECLARED = Benchmark("", {})
 
 
-class Case(Mapping[str, Any]):
-    """A case is a frozen mapping of every axis, `op` included. Axes that are not given take their defaults.
+class Case(Parameters):
+    """Axes that are not given take their defaults.
 
     Unknown operators and axes are kept, so that a user's case or that of a later release opens without its code. A
     case from another tool's file has a `name`, which is its id.
@@ -30,13 +31,17 @@ class Case(Mapping[str, Any]):
         benchmark: Benchmark | None = None,
     ) -> None:
         self.op: str = parameters["op"]
-        self.data, self.code, self.given = data, code or {}, frozenset(parameters)
+        self.code = code or {}
+        self.given = frozenset(parameters)
         self.is_foreign = "name" in parameters
-        self.benchmark = _UNDECLARED if self.is_foreign else benchmark or built_in().get(self.op, _UNDECLARED)
+        if self.is_foreign:
+            self.benchmark = _UNDECLARED
+        else:
+            self.benchmark = benchmark or built_in().get(self.op, _UNDECLARED)
         given = {name: tuple(value) if isinstance(value, list) else value for name, value in parameters.items()}
-        self._parameters = {"op": self.op, **self.benchmark.defaults, **self.benchmark.canonical(given)}
+        super().__init__({"op": self.op, **self.benchmark.defaults, **self.benchmark.canonical(given)}, data)
         self.labels = {} if self.is_foreign else {name: axis_label(name, self[name]) for name in self._shown_axes()}
-        self.id: str = parameters.get("name") or "-".join([spell(self.op), *self.labels.values()])
+        self.id = parameters.get("name") or "-".join([spell(self.op), *self.labels.values()])
 
     @classmethod
     def stored(cls, parameters: Mapping[str, Any], stored_id: object) -> "Case":
@@ -48,17 +53,15 @@ class Case(Mapping[str, Any]):
         return case
 
     def _shown_axes(self) -> list[str]:
-        values, axes, unused = self._parameters, self.benchmark.axes, self.benchmark.unused_axes(self._parameters)
-        known = (name for name, axis in axes.items() if axis.always_in_id or values[name] != axis.default)
-        unknown = sorted(values.keys() - axes.keys() - {"op"})
-        return sorted([*(name for name in known if name not in unused), *unknown], key="device".__eq__)
+        axes = self.benchmark.axes
+        unused = self.benchmark.unused_axes(self._values)
+        notable = [name for name, axis in axes.items() if axis.always_in_id or self._values[name] != axis.default]
+        unknown = sorted(self._values.keys() - axes.keys() - {"op"})
+        shown = [name for name in notable if name not in unused] + unknown
+        return sorted(shown, key=lambda name: name == "device")  # The device comes last.
 
     def with_values(self, **changes: Any) -> "Case":
-        return Case({**self._parameters, **changes}, self.data, self.code, self.benchmark)
-
-    @property
-    def on_cuda(self) -> bool:
-        return str(self.get("device")).startswith("cuda")
+        return Case({**self._values, **changes}, self.data, self.code, self.benchmark)
 
     @property
     def devices(self) -> list[str]:
@@ -77,15 +80,18 @@ class Case(Mapping[str, Any]):
     @property
     def code_names(self) -> list[str]:
         """Return the names of the user's functions that it runs."""
-        named = (self[name] for name in self.benchmark.code_axes)
-        return [*[self.op] * self.is_users_own, *filter(names_code, named)]
+        names = [self[axis] for axis in self.benchmark.code_axes if names_code(self[axis])]
+        return [self.op, *names] if self.is_users_own else names
 
     def is_default(self, axis: str) -> bool:
         """A stored case of a user's benchmark tells this by its id."""
-        known = self.benchmark.axes.get(axis)
-        return (
-            self[axis] == known.default if known else axis != "op" and (axis not in self.labels or self[axis] == "cpu")
-        )
+        if axis in self.benchmark.axes:
+            return bool(self[axis] == self.benchmark.axes[axis].default)
+        return axis != "op" and (axis not in self.labels or self[axis] == "cpu")
+
+    def differs_from(self, other: "Case") -> bool:
+        """Compare only the axes that both cases have."""
+        return any(other.get(axis, value) != value for axis, value in self.items())
 
     @property
     def origins(self) -> tuple[str, ...]:
@@ -98,19 +104,6 @@ class Case(Mapping[str, Any]):
         if self.is_users_own:
             return [name for name, value in self.items() if type(value) is int and name not in COMMON_AXES]
         return [name for name in self.labels if name in self.benchmark.axes and self.benchmark.axes[name].is_size]
-
-    def to_dict(self) -> dict[str, Any]:
-        """Copy the values, many times as fast as dict(case) does."""
-        return dict(self._parameters)
-
-    def __getitem__(self, name: str) -> Any:
-        return self._parameters[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._parameters)
-
-    def __len__(self) -> int:
-        return len(self._parameters)
 
     def __repr__(self) -> str:
         return f"Case({self.id})"

@@ -1,4 +1,4 @@
-"""This module records where a user's function is, and never imports it."""
+"""Records where a user's function is, and never imports it."""
 
 import re
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ def names_code(value: object) -> bool:
 
 @dataclass(frozen=True)
 class Code:
-    source: str  # It is a file's path or a module's name, as the user typed it.
+    source: str  # A file's path or a module's name, as the user typed it.
     attribute: str
     folder: str = ""  # The path is relative to this absolute folder, and a module is also looked for in it.
 

@@ -19,11 +19,11 @@ class Gpu:
 
 @dataclass(frozen=True)
 class CopyBandwidth:
-    """This records how fast one device copies memory with this many threads, counting bytes read and written."""
+    """How fast one device copies memory with this many threads, counting bytes read and written."""
 
     device: str
     threads: int
-    gb_per_second: float | None  # It is None if the buffers did not fit.
+    gb_per_second: float | None  # None means that the buffers did not fit.
     cache_bytes: int
 
 
@@ -37,14 +37,14 @@ class Environment:
     memory: int | None = None  # The unit is bytes.
     system: str | None = None
     host: str | None = None
-    gpus: tuple[Gpu, ...] = ()  # It is also empty in a run that had no CUDA case.
+    gpus: tuple[Gpu, ...] = ()  # A run without CUDA cases lists none.
     driver: str | None = None
     gpu_states: tuple[Any, ...] = ()  # Each GPU's clocks, temperature and throttling are read once a pass.
     copy_bandwidth: tuple[CopyBandwidth, ...] = ()
     torch: str | None = None
     torch_commit: str | None = None
     torch_config: str | None = None
-    torch_libraries: str | None = None  # This digest of their names and sizes tells two builds of one commit apart.
+    torch_libraries: str | None = None  # A digest of their names and sizes, to tell builds of one commit apart.
     cpu_capability: str | None = None
     cuda: str | None = None
     rocm: str | None = None
@@ -52,13 +52,15 @@ class Environment:
     python: str | None = None
     python_build: str | None = None
     executable: str | None = None
-    build: str | None = None  # It is kept as the user typed it.
+    build: str | None = None  # The build as the user typed it.
     variables: Mapping[str, str] = field(default_factory=dict)  # Only those that affect speed are recorded.
     unknown: Mapping[str, Any] = field(default_factory=dict)  # A later release's keys are kept when a run is copied.
 
     @property
     def processor(self) -> str | None:
-        return self.cpu and (f"{self.cpu}, {plural(self.cores, 'core')}" if self.cores else self.cpu)
+        if self.cpu and self.cores:
+            return f"{self.cpu}, {plural(self.cores, 'core')}"
+        return self.cpu
 
     @property
     def gpu_models(self) -> str | None:
@@ -90,7 +92,7 @@ class Environment:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Environment":
         """Read a stored environment. Raise TypeError or AttributeError if a value is of the wrong kind."""
-        kinds = {own.name: own.type for own in fields(cls) if own.name != "unknown"}
+        kinds = {member.name: member.type for member in fields(cls) if member.name != "unknown"}
         known = {name: value for name, value in stored.items() if name in kinds and value is not None}
         for name, value in known.items():
             kind = _PLAIN_KINDS.get(kinds[name])
@@ -111,4 +113,4 @@ class Environment:
 
 
 def _record(kind: type[Gpu] | type[CopyBandwidth], stored: Mapping[str, Any]) -> Any:
-    return kind(**{own.name: stored[own.name] for own in fields(kind) if own.name in stored})
+    return kind(**{member.name: stored[member.name] for member in fields(kind) if member.name in stored})

@@ -34,12 +34,12 @@ class Workload:
 class Operator(ABC):
     """An operator is one case, built and ready to call."""
 
-    calls: list[Call]  # These are timed. They take turns, and each does the same amount of work.
-    digest: str | None = None  # It identifies the inputs.
+    calls: list[Call]  # The timed calls take turns, and each does the same amount of work.
+    digest: str | None = None  # A digest of the inputs.
     lookups: int | None = None  # One call makes this many.
     bytes_moved: int | None = None  # One call reads and writes this many.
-    has_reference: bool = True
-    chosen: Mapping[str, object] = {}  # It settled these axes by measuring. Every other process gets the same values.
+    is_checked: bool = True  # A user's benchmark without a reference result is not.
+    chosen: Mapping[str, object] = {}  # Axes that it settled by measuring, and that other processes must copy.
 
     @abstractmethod
     def check(self) -> None:
@@ -65,9 +65,9 @@ class Operator(ABC):
 class Footprint:
     """A footprint is the bytes that a case needs, estimated from its parameters alone."""
 
-    resident: int  # They stay on the device for as long as the case lives.
-    per_call: int  # Each call allocates and frees them on the device.
-    host: int  # The inputs in numpy and the reference take them.
+    resident: int  # The bytes that stay on the device for as long as the case lives.
+    per_call: int  # The bytes that each call allocates and frees on the device.
+    host: int  # The bytes of the inputs in numpy, and of the reference result.
     largest_block: int  # No call allocates a larger tensor.
     rows_read: int = 0  # A user's kernel that first gathers all the rows of a call would allocate this much.
 

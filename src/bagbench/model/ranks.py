@@ -1,4 +1,4 @@
-"""This module tells where the ranks of a case live."""
+"""Tells where the ranks of a case live."""
 
 import os
 

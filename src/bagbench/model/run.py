@@ -1,4 +1,4 @@
-"""This module represents a run in memory."""
+"""A run is the result of measuring one sweep on one build."""
 
 import secrets
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ class Run:
     sweep: str = ""
     environment: Environment = field(default_factory=Environment)
     settings: dict[str, Any] = field(default_factory=dict)
-    method: int | None = None  # It is None for another tool's file.
+    method: int | None = None  # Another tool's file has none.
     partial: bool = False
     pairing: str | None = None  # The two sides of one `ab` share it.
     id: str = field(default_factory=lambda: secrets.token_hex(4))
@@ -34,14 +34,14 @@ class Run:
     machine_info: dict[str, Any] = field(default_factory=dict)
     commit_info: dict[str, Any] = field(default_factory=dict)
     path: Path | None = None
-    source: str = ""  # It names the sweep as the user typed it.
+    source: str = ""  # The sweep as the user typed it.
     side: str | None = None  # In `ab`, it is "base" or "new".
     shard: Shard | None = None
     shard_environments: dict[int, Environment] = field(default_factory=dict)  # Only a merged run has them.
     label: str = ""  # Reports call its side of a comparison this.
-    overrides: tuple[str, ...] = ()  # Its side applied these AXIS=VALUE words to the sweep.
-    parts: tuple[Path, ...] = ()  # These shards were merged as they were read, and `path` is then their folder.
-    references: "tuple[Run, ...]" = ()  # These fixed builds took turns with it, in the same passes.
+    overrides: tuple[str, ...] = ()  # The AXIS=VALUE words that its side applied to the sweep.
+    parts: tuple[Path, ...] = ()  # Shards that were merged as they were read. `path` is then their folder.
+    references: "tuple[Run, ...]" = ()  # The fixed builds that took turns with it, in the same passes.
 
     @classmethod
     def planned(cls, sweep: Sweep) -> "Run":
@@ -63,7 +63,8 @@ class Run:
 
     def lacks_device_of(self, outcome: Outcome) -> bool:
         """Tell whether the case was skipped because this machine has no such GPU."""
-        case, gpus = outcome.case, self.environment_of(outcome).gpus
+        case = outcome.case
+        gpus = self.environment_of(outcome).gpus
         return outcome.status == "skipped" and case.on_cuda and int(case["device"].partition(":")[2] or 0) >= len(gpus)
 
     def having(self, status: Status) -> list[Outcome]:

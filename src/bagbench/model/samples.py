@@ -1,4 +1,4 @@
-"""These records hold what measuring yields."""
+"""The records that measuring yields."""
 
 import statistics
 from dataclasses import dataclass, field, replace
@@ -24,7 +24,7 @@ class Replicate:
     preempted: float = 0.0  # The worker was kept from its core for this share of the time.
     unevenness: float | None = None  # Some stored runs have this key, which is kept and never read.
     metrics: dict[str, list[float]] = field(default_factory=dict)  # Each timed metric has samples of its own.
-    taken_off: float = 0.0  # This share of the time is part of `preempted`, and is not in the samples.
+    taken_off: float = 0.0  # The part of `preempted` that is not in the samples.
 
 
 @dataclass
@@ -40,12 +40,12 @@ class Outcome:
     calls_per_sample: int = 1
     replicates: list[Replicate] = field(default_factory=list)
     shard: int | None = None  # Only a merged run tells it.
-    exact: dict[str, float] = field(default_factory=dict)  # It holds the value of each exact metric.
-    code: dict[str, str] = field(default_factory=dict)  # It holds the digest of each user's function's file.
-    has_reference: bool = True  # Without one, its results were not checked.
-    partner: str | None = None  # It was alternated with the case of this id, which is not its own.
+    exact: dict[str, float] = field(default_factory=dict)  # The value of each exact metric.
+    code: dict[str, str] = field(default_factory=dict)  # The digest of each user's function's file.
+    is_checked: bool = True  # A user's benchmark without a reference result is not.
+    partner: str | None = None  # The id of its counterpart on the other side, where that differs.
     family: str | None = None  # The cases of a run that share this name were measured in alternation.
-    ids_from: str | None = None  # It names the file that its inputs came from, for people.
+    ids_from: str | None = None  # The name of the file that its inputs came from, for people.
 
     @property
     def is_foreign(self) -> bool:
@@ -58,7 +58,7 @@ class Outcome:
 
     def has_inputs_of(self, other: "Outcome") -> bool:
         """A user's inputs have no digest, but a changed default shows that the same id now stands for other work."""
-        if self.case.is_users_own and any(other.case.get(axis, own) != own for axis, own in self.case.items()):
+        if self.case.is_users_own and self.case.differs_from(other.case):
             return False
         return self.digest == other.digest
 
@@ -89,11 +89,16 @@ class Outcome:
         return self.case.on_cuda and any(map(self._mostly, ("launch_gaps", "no_device_work", "other_streams")))
 
     def has(self, metric: str) -> bool:
-        return metric in self.exact or (bool(self.replicates) and all(metric in own.metrics for own in self.replicates))
+        if metric in self.exact:
+            return True
+        return bool(self.replicates) and all(metric in replicate.metrics for replicate in self.replicates)
 
     def on_metric(self, metric: str) -> "Outcome":
         """Return the same outcome with a timed metric's samples in place of the times, wherever it has them."""
-        replicates = [replace(own, samples=own.metrics.get(metric, own.samples)) for own in self.replicates]
+        replicates = [
+            replace(replicate, samples=replicate.metrics.get(metric, replicate.samples))
+            for replicate in self.replicates
+        ]
         return replace(self, replicates=replicates)
 
     def on_wall_clock(self) -> "Outcome":
@@ -119,8 +124,12 @@ class Outcome:
         """Drop the replicate of a process that ended before it could check its results."""
         self.replicates = [replicate for replicate in self.replicates if replicate.process != process]
         if not self.replicates:
-            self.status, self.reason = Outcome.status, Outcome.reason
+            self.status = Outcome.status
+            self.reason = Outcome.reason
 
     def give_up(self, status: Status, reason: str) -> None:
         """A case that goes wrong keeps no time, not even from earlier processes."""
-        self.status, self.reason, self.replicates, self.exact = status, reason, [], {}
+        self.status = status
+        self.reason = reason
+        self.replicates = []
+        self.exact = {}

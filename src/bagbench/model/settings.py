@@ -9,7 +9,7 @@ ALLOCATORS = ("retain", "system")
 
 @dataclass(frozen=True)
 class Settings:
-    processes: int = 12  # This many fresh workers sample each case.
+    processes: int = 12  # The number of fresh workers that sample each case.
     max_time: float = 0.096  # Each case is timed for this many seconds, over all processes.
     min_rounds: int = 36  # Each case gets at least this many samples over all processes, whatever max_time is.
     min_time: float = 0.001  # One sample lasts about this many seconds.

@@ -1,20 +1,18 @@
-"""A suite is a family of built-in benchmarks. This module finds the suites, so that no other has to name them."""
+"""A suite is a family of built-in benchmarks. Only the package's root names the suites, and registers them here."""
 
-import importlib
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 from bagbench.model.axis import COMMON_AXES, PHASE, Axis
-from bagbench.model.benchmark import Benchmark, Point
+from bagbench.model.benchmark import Benchmark
+from bagbench.model.parameters import Point
 
 
 @dataclass(frozen=True)
 class Suite:
     benchmarks: Sequence[Benchmark]
-    axes: Mapping[str, Axis]  # Its benchmarks share these, which stand in the order of ids and of columns.
+    axes: Mapping[str, Axis]  # The axes that its benchmarks share, in the order of ids and of columns.
     summary_axes: Sequence[str] = ()  # The summary of a run has a table for each, in this order.
     commands: Sequence[str] = ()  # Each names a click command, as MODULE:NAME.
     selfcheck_cases: Sequence[Point] = ()  # `selfcheck` plants slowdowns in these, which should be quick and varied.
@@ -25,16 +23,17 @@ class Suite:
     read_operator_benchmark: Callable[[str, str], Point | None] = lambda module, name: None
 
 
-def declared_in(package: str, kind: type) -> list[Any]:
-    """Collect the objects of one kind in all the modules of a package. To add one, add a module."""
-    found = pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}.")
-    members = (member for module in found for member in vars(importlib.import_module(module.name)).values())
-    return list({id(member): member for member in members if isinstance(member, kind)}.values())
+_loaders: list[Callable[[], Suite]] = []
+
+
+def register(load_suite: Callable[[], Suite]) -> None:
+    """A suite is loaded when the first case needs it, so that importing bagbench stays cheap and cannot fail."""
+    _loaders.append(load_suite)
 
 
 @cache
 def suites() -> list[Suite]:
-    return declared_in("bagbench.suites", Suite)
+    return [load_suite() for load_suite in _loaders]
 
 
 @cache
@@ -46,7 +45,8 @@ def built_in() -> Mapping[str, Benchmark]:
 def known_axes() -> Mapping[str, Axis]:
     """Return every axis of a built-in benchmark, in the order of ids."""
     shared = [suite.axes for suite in suites()]
-    found: dict[str, Axis] = {}
+    known: dict[str, Axis] = {}
     for axes in (*shared, *(benchmark.axes for benchmark in built_in().values()), {"phase": PHASE}, COMMON_AXES):
-        found |= {name: axis for name, axis in axes.items() if name not in found}
-    return found
+        for name, axis in axes.items():
+            known.setdefault(name, axis)
+    return known

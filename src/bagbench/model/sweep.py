@@ -11,19 +11,19 @@ from bagbench.units import plural
 
 @dataclass(frozen=True)
 class Shard:
-    index: int  # It counts from 1.
+    index: int  # The first shard is 1.
     count: int
-    plan: str  # This digest of the whole split is equal in all its shards.
+    plan: str  # A digest of the whole split, which is equal in all its shards.
 
 
 @dataclass(frozen=True)
 class Sweep:
     name: str
     cases: tuple[Case, ...]
-    dropped: Counter[str] = field(default_factory=Counter)  # It counts combinations by why they can never be valid.
+    dropped: Counter[str] = field(default_factory=Counter)  # Invalid combinations, counted by their reason.
     required_devices: frozenset[str] = frozenset()
     processes: int | None = None
-    source: str = ""  # The user typed this for it.
+    source: str = ""  # The sweep as the user typed it.
     shard: Shard | None = None
     files: frozenset[Path] = frozenset()  # No output may replace these: the sweep's own, and those that it reads.
     # A variant with overrides measures these in place of `cases`. The keys are its name, and the replaced case's id.

@@ -12,7 +12,7 @@ LARGEST_COUNT = 2**53
 
 
 class TypedFloat(float):
-    """This number remembers its spelling, because 100.000 may not be meant as 100."""
+    """A number that remembers its spelling, because 100.000 may not be meant as 100."""
 
     def __init__(self, typed: str) -> None:
         self.typed = typed

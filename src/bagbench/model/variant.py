@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 class Variant:
     """A variant is a build under a set of environment variables. A plain run has one, and a comparison has two."""
 
-    name: str = "current"  # It is for files and messages, as "base" and "new" are.
+    name: str = "current"  # The name in files and messages, such as "base" or "new".
     python: str = sys.executable
     variables: Mapping[str, str] = field(default_factory=dict)
-    isolated: bool = False  # It does not get the parent's PYTHONPATH, which could give every variant the same torch.
+    isolated: bool = False  # Withhold the parent's PYTHONPATH, which could give every variant the same torch.
     slowdowns: Mapping[str, float] = field(default_factory=dict)  # `selfcheck` plants these, by case id.
-    build: str | None = None  # The user typed this for it.
-    overrides: tuple[str, ...] = ()  # These AXIS=VALUE words apply to each of its cases.
-    label: str = ""  # Reports call it this.
-    is_reference: bool = False  # It only gauges the machine, so its troubles must not cost the other variant a case.
+    build: str | None = None  # The build as the user typed it.
+    overrides: tuple[str, ...] = ()  # AXIS=VALUE words that apply to each of its cases.
+    label: str = ""  # The name in reports.
+    is_reference: bool = False  # A reference only gauges the machine, so its troubles cost the other side no case.

@@ -29,20 +29,20 @@ class Reason(Enum):
 
     NOISY = "noisy"  # The stored runs are too noisy to decide it.
     TOO_FEW_PAIRS = "too_few_pairs"  # The time for measuring it side by side ran out.
-    BUSY = "busy"  # It is undecided, and other programs took a notable share of its time.
-    NEAR_THRESHOLD = "near_threshold"  # Its interval is narrow, and holds the threshold.
+    BUSY = "busy"  # Other programs took a notable share of its time.
+    NEAR_THRESHOLD = "near_threshold"  # The interval is narrow, and holds the threshold.
     ONE_PROCESS = "one_process"  # A side has a single process, so the noise is unknown.
     FOREIGN = "foreign"  # Another tool timed it, so the noise is unknown.
-    RECOVERING = "recovering"  # It was slower lately, but not in the last run.
+    RECOVERING = "recovering"  # The case was slower lately, but not in the last run.
     INPUTS_DIFFER = "inputs_differ"  # Both sides have a time, but for different work.
-    CONFIRMATION_BROKE = "confirmation_broke"  # It is an undecided suspect, and the gate could not measure it again.
+    CONFIRMATION_BROKE = "confirmation_broke"  # The gate could not measure this undecided suspect again.
 
-    FAILS = "fails"  # It crashed, hung or gave a wrong result in the new run.
+    FAILS = "fails"  # The case crashed, hung or gave a wrong result in the new run.
     NOW_UNSUPPORTED = "now_unsupported"  # The base measured it, and the new build says that it lacks the feature.
     NOW_SKIPPED = "now_skipped"  # The base measured it, and the new run's machine could not.
     NOT_REACHED = "not_reached"  # The new run ended before its turn, or lacks its shard.
     BASE_NOT_REACHED = "base_not_reached"  # The new run measured it, but the base ended early or lacks its shard.
-    NO_PAST_HERE = "no_past_here"  # Its shard ran under other conditions than in the history.
+    NO_PAST_HERE = "no_past_here"  # The case's shard ran under other conditions than in the history.
     NEVER_RAN = "never_ran"  # Neither side has a time for it.
     ONLY_IN_BASE = "only_in_base"  # The new run did not select it.
     ONLY_IN_NEW = "only_in_new"  # The base did not select it, or could not run it.
@@ -57,10 +57,10 @@ class MetricKind(Enum):
 
 @dataclass(frozen=True, slots=True)
 class MetricVerdict:
-    """This is the verdict on one metric of a case. A value is None for a side that did not measure it."""
+    """The verdict on one metric of a case. A value is None for a side that did not measure it."""
 
     kind: MetricKind
-    ratio: float | None = None  # It is the new value over the base value.
+    ratio: float | None = None  # The new value over the base value.
     base: float | None = None
     new: float | None = None
     low: float | None = None  # With `high`, it bounds the ratio's confidence interval. An exact metric has none.
@@ -78,19 +78,19 @@ class Verdict:
     id: str
     kind: Kind
     reason: Reason
-    ratio: float | None = None  # It is the new time over the base time.
+    ratio: float | None = None  # The new time over the base time.
     low: float | None = None  # With `high`, it bounds the ratio's confidence interval.
     high: float | None = None
-    threshold: float | None = None  # It is the smallest change that matters, as a share.
+    threshold: float | None = None  # The smallest change that matters, as a share.
     base_seconds: float | None = None
     new_seconds: float | None = None
     processes: int | None = None
-    note: str = ""  # It is for people, and nothing may depend on its wording.
+    note: str = ""  # A note is for people, and nothing may depend on its wording.
     since: str = ""  # In a history, the slowdown began in this run.
-    baseline: str = ""  # It was set against this build. If the case no longer runs, this is the last build that ran it.
-    accepted_by: str = ""  # It is the place of the entry that accepted it.
+    baseline: str = ""  # The build that it was set against, or the last that ran a case which no longer runs.
+    accepted_by: str = ""  # The place of the entry that accepted it.
     intermittent: bool = False  # Only some calls changed, so the ratio and the times follow the mean.
-    on_wall_time: bool = False  # It is a CUDA case that device time cannot judge.
+    on_wall_time: bool = False  # Device time cannot judge this CUDA case.
     by_reference: bool = False  # The ratio comes from each side's ratio to a reference build.
     foreign: bool = False  # Another tool timed it, so bagbench cannot measure it again.
     metrics: Mapping[str, MetricVerdict] = field(default_factory=dict)  # Only a case that was compared has any.

@@ -1,4 +1,4 @@
-"""This module ends pytest with one line, and with the exit status that the command line would give."""
+"""Ends pytest with one line, and with the exit status that the command line would give."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

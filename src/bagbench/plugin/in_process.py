@@ -16,7 +16,8 @@ def require_devices(sweep: Sweep) -> None:
 def run_once(case: Case) -> None:
     if not capacity.has_device(case.devices[-1], range(torch.cuda.device_count())):
         pytest.skip(f"there is no device {case.devices[-1]}")
-    footprint, free = case.benchmark.footprint(case), (host.free_memory(), describe.free_gpu_memory(case.devices))
+    footprint = case.benchmark.footprint(case)
+    free = (host.free_memory(), describe.free_gpu_memory(case.devices))
     if footprint and (reason := capacity.why_too_large(case, footprint, *free, 1, "system")):
         pytest.skip(reason)
     threads = torch.get_num_threads()

@@ -1,4 +1,4 @@
-"""This module adds our pytest options, and says what pytest-benchmark's mean for samples taken in other processes."""
+"""Adds our pytest options, and says what pytest-benchmark's mean for samples taken in other processes."""
 
 import argparse
 import math

@@ -19,11 +19,11 @@ from bagbench.model.samples import Outcome
 from bagbench.model.sweep import Shard, Sweep
 from bagbench.plugin import bridge, options
 from bagbench.plugin.failures import failing_in_one_line
-from bagbench.render.describing import describe_side
 from bagbench.render.outline import to_terminal
 from bagbench.render.ratio_tables import outline, require_rows
 from bagbench.render.run_report import render_closing, render_run
 from bagbench.render.streams import protect_streams
+from bagbench.render.verdict_sets import describe_side
 from bagbench.sweeps.files import load_sweep
 from bagbench.sweeps.keywords import keyword_matcher
 from bagbench.sweeps.selection import nothing_selected, select
@@ -87,7 +87,8 @@ class SweepPlugin:
         if (text := self.config.getoption("shard")) is not None and self.has_benchmarks:
             with failing_in_one_line():
                 part = take_shard(self._chosen(items), text)
-            self.shard, kept = part.shard, {case.id for case in part.cases}
+            self.shard = part.shard
+            kept = {case.id for case in part.cases}
             others = {item for item in items if (case := self._case_of(item)) and case.id not in kept}
             items[:] = [item for item in items if item not in others]
             self.config.hook.pytest_deselected(items=list(others))
@@ -133,7 +134,8 @@ class SweepPlugin:
         if axis := config.getoption("by"):
             require_rows(Run.planned(sweep), axis)
         if timing:
-            folder, settings = config.rootpath / "results", options.read_settings(config, sweep.processes)
+            folder = config.rootpath / "results"
+            settings = options.read_settings(config, sweep.processes)
             references = reference_variants(config.getoption("reference"), config.getoption("reference_index_url"))
             is_free = config.getoption("processes") is None
             self.run = run_sweep(sweep, settings, config.getoption("out"), folder, None, references, is_free)

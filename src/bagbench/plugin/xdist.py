@@ -1,4 +1,4 @@
-"""This module refuses xdist, whose workers would time their cases at once and so disturb one another."""
+"""Refuses xdist, whose workers would time their cases at once and so disturb one another."""
 
 import argparse
 import importlib.util

@@ -1,1 +1,1 @@
-"""This package produces the output that people read."""
+"""Produces the output that people read."""

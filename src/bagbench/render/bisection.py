@@ -1,4 +1,4 @@
-"""This module reports what a search of builds found."""
+"""Reports what a search of builds found."""
 
 import json
 from collections import Counter, defaultdict
@@ -11,7 +11,7 @@ from typing import Any
 from bagbench.judge.bisection import Finding, Gap, Problem, Result, Step, problem_of, search_status
 from bagbench.model.case import Case
 from bagbench.model.verdict import LARGE_SLOWDOWN, Verdict
-from bagbench.render.outline import Grid, Heading, Listing, Part, shortened
+from bagbench.render.outline import BulletList, Grid, Heading, Part, shortened
 from bagbench.render.verdicts import ROWS_SHOWN, interval
 from bagbench.units import format_change, plural
 
@@ -85,7 +85,8 @@ class Bisection:
                 "not_slower": "Not slower in the last build that ran",
                 "not_compared": "Not measured on two builds",
             }[finding.status]
-        good, bad = self.builds[finding.good], self.builds[finding.bad]
+        good = self.builds[finding.good]
+        bad = self.builds[finding.bad]
         candidates = ", ".join(self.candidates(finding))
         return {
             "found": f"First slower in {bad}, after {good}",
@@ -100,16 +101,18 @@ def _figures(verdict: Verdict | None) -> list[str]:
 
 
 def _headline(bisection: Bisection) -> str:
-    counts, problems = Counter(f.status for f in bisection.findings.values()), Counter(bisection.problems.values())
+    counts = Counter(f.status for f in bisection.findings.values())
+    problems = Counter(bisection.problems.values())
     tally = ", ".join(f"{counts[status]:,} {status.replace('_', ' ')}" for status in _STATUSES if status in counts)
     lead = f"{plural(len(bisection.builds), 'build')}, {plural(bisection.comparisons, 'comparison')}: {tally}"
     return ". ".join([lead, *(f"{_PROBLEMS[p]}: {plural(problems[p], 'case')}" for p in _PROBLEMS if p in problems)])
 
 
-def _listings(bisection: Bisection) -> Iterator[Listing]:
+def _listings(bisection: Bisection) -> Iterator[BulletList]:
     lists = defaultdict(list)
     for case_id, problem in bisection.problems.items():
-        gaps, finding = bisection.gaps(case_id), bisection.findings[case_id]
+        gaps = bisection.gaps(case_id)
+        finding = bisection.findings[case_id]
         line = f"{case_id}: {_why(max(gaps))}" if gaps else case_id
         if problem in _PROBLEMS:
             lists[_PROBLEMS[problem]].append(line)
@@ -119,13 +122,13 @@ def _listings(bisection: Bisection) -> Iterator[Listing]:
     for reason, count in skipped.items():
         lists["Skipped on every build"].append(f"{plural(count, 'case')}: {reason}")
     for title, lines in lists.items():
-        yield Listing(title, [line for (line,) in shortened([[line] for line in lines], ROWS_SHOWN)])
+        yield BulletList(title, [line for (line,) in shortened([[line] for line in lines], ROWS_SHOWN)])
 
 
 def outline(bisection: Bisection, with_warnings: bool = True) -> Iterator[Part]:
     yield Heading(_headline(bisection))
     if with_warnings and bisection.warnings:
-        yield Listing("Warnings", bisection.warnings)
+        yield BulletList("Warnings", bisection.warnings)
     groups = defaultdict(list)
     for case_id, finding in sorted(bisection.findings.items(), key=lambda item: _STATUSES.index(item[1].status)):
         if finding.overall and finding.overall.ratio:

@@ -8,7 +8,8 @@ from bagbench.model.samples import Outcome
 
 def value_name(outcome: Outcome, axis: str) -> str:
     """Name the case's value of an axis whose name stands elsewhere. A file's name stands for its digest."""
-    value, known = outcome.case[axis], outcome.case.benchmark.axes.get(axis)
+    value = outcome.case[axis]
+    known = outcome.case.benchmark.axes.get(axis)
     if known and known.may_name_a_file and outcome.ids_from:
         return outcome.ids_from
     if known and value in known.words:
@@ -20,7 +21,8 @@ def value_name(outcome: Outcome, axis: str) -> str:
 
 def axis_name(outcome: Outcome, axis: str) -> str:
     """Name the case's value of an axis among those of others."""
-    case, known = outcome.case, outcome.case.benchmark.axes.get(axis)
+    case = outcome.case
+    known = outcome.case.benchmark.axes.get(axis)
     if known and (known.words or (known.may_name_a_file and outcome.ids_from)):
         return value_name(outcome, axis)
     return f"{axis}:{value_name(outcome, axis)}" if axis in case.sizes else case.labels[axis]

@@ -29,7 +29,7 @@ def _packed(items: Sequence[str], width: int) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnLayout:
     """A table has labels, which may wrap between words, and then figures, which may not.
 
     Where that is too wide, the labels share one column. Where even that is, each row becomes a paragraph.
@@ -41,13 +41,15 @@ class Columns:
     rows: Sequence[Sequence[str]]
     sizes: Collection[str] = ()  # These labels are numbers.
 
-    def _with_one_label(self) -> "Columns":
+    def _with_one_label(self) -> "ColumnLayout":
         def joined(row: Sequence[str]) -> str:
             named = zip(self.labels, row, strict=False)
             return " ".join(f"{name}:{cell}" if name in self.sizes else cell for name, cell in named if cell)
 
         header = ", ".join(name for name in self.labels if name not in self.sizes)
-        return Columns(self.title, [header], self.figures, [[joined(r), *r[len(self.labels) :]] for r in self.rows])
+        return ColumnLayout(
+            self.title, [header], self.figures, [[joined(r), *r[len(self.labels) :]] for r in self.rows]
+        )
 
     def _widths(self, available: int) -> list[int] | None:
         columns = list(zip([*self.labels, *self.figures], *self.rows, strict=True))

@@ -1,4 +1,4 @@
-"""This module renders terminal output, and never takes text from users' files for markup."""
+"""Renders terminal output, and never takes text from users' files for markup."""
 
 import io
 import shutil

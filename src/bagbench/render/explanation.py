@@ -1,4 +1,4 @@
-"""This module shows where two builds differ, for the terminal, for a PyTorch bug report, and as JSON."""
+"""Shows where two builds differ, for the terminal, for a PyTorch bug report, and as JSON."""
 
 import json
 import math
@@ -16,19 +16,23 @@ from bagbench.model.environment import Environment
 from bagbench.model.samples import Outcome
 from bagbench.model.verdict import Kind, Verdict
 from bagbench.render import metrics
-from bagbench.render.outline import Code, Grid, Heading, Listing, Part
+from bagbench.render.outline import BulletList, CodeBlock, Grid, Heading, Part
 from bagbench.render.profile_tables import ROWS_SHOWN, count_rows, count_table, finding, time_table
 from bagbench.render.verdicts import column_names, conclusion, untimed_lines
 from bagbench.stats.attribution import Attribution, attribute
-from bagbench.stats.profiles import Contribution
+from bagbench.stats.profiles import Contribution, PartKind
 from bagbench.units import format_bytes, format_seconds
 
 _LEAST_CHANGE = 0.005  # A smaller change can come from the luck of a build's layout in memory.
-_JSON_LISTS = {"contributions": ("operator", "kernel", "outside"), "functions": ("function",), "native": ("native",)}
+_JSON_LISTS = {
+    "contributions": (PartKind.OPERATOR, PartKind.KERNEL, PartKind.OUTSIDE),
+    "functions": (PartKind.FUNCTION,),
+    "native": (PartKind.NATIVE,),
+}
 _ALWAYS_SHOWN = ("torch", "compiler", "CPU capability", "OpenMP", "CUDA", "Python", "hardware", "system")
 
 
-class Script(NamedTuple):
+class ScriptFile(NamedTuple):
     path: Path
     text: str
 
@@ -43,7 +47,7 @@ class Account:
     profiler_seconds: tuple[float, float]
     allocated_bytes: tuple[float, float]
     traces: tuple[Path, Path]
-    scripts: dict[str, Script]  # The key is "both", or else "base" and "new" for the sides that have one.
+    scripts: dict[str, ScriptFile]  # The key is "both", or else "base" and "new" for the sides that have one.
     rank: int | None = None  # Of several ranks, this one was profiled.
 
 
@@ -74,7 +78,7 @@ def _attribution(verdict: Verdict, account: Account) -> Attribution | None:
     assert verdict.ratio and verdict.base_seconds
     if (verdict.low or 0) < 1 + _LEAST_CHANGE and (verdict.high or math.inf) > 1 - _LEAST_CHANGE:
         return None
-    kernel_seconds = sum(part.base_seconds for part in account.contributions if part.kind == "kernel")
+    kernel_seconds = sum(part.base_seconds for part in account.contributions if part.kind is PartKind.KERNEL)
     on_device = kernel_seconds > verdict.base_seconds / 2  # Otherwise the verdict is on the host's wall time.
     change = (verdict.ratio - 1) * (verdict.base_seconds if on_device else account.plain_seconds)
     gap = abs(account.profiler_seconds[1] - account.profiler_seconds[0])
@@ -92,7 +96,7 @@ def _remarks(account: Account) -> Iterator[str]:
     yield "Allocated per call: {} on the base side, {} on the new.".format(*map(format_bytes, account.allocated_bytes))
     before, after = map(format_seconds, account.profiler_seconds)
     yield f"The profiler adds {before} to a call on the base side, and {after} on the new. That is in this table."
-    if any(part.kind == "kernel" for part in parts):
+    if any(part.kind is PartKind.KERNEL for part in parts):
         yield "Kernels run while the host works, so their times and the operators' do not add up."
 
 
@@ -105,7 +109,8 @@ def _builds(explanation: Explanation) -> Grid:
 
 
 def _case(verdict: Verdict, explanation: Explanation, for_tracker: bool) -> Iterator[Part]:
-    account, names = explanation.accounts[verdict.id], column_names(explanation.verdicts)
+    account = explanation.accounts[verdict.id]
+    names = column_names(explanation.verdicts)
     yield from ("", Heading(verdict.id))
     if len(explanation.accounts) > 1:  # A lone case's finding is the report's first line.
         yield finding(verdict, _attribution(verdict, account))
@@ -123,7 +128,7 @@ def _case(verdict: Verdict, explanation: Explanation, for_tracker: bool) -> Iter
     else:
         titles = {"both": "with each build", "base": f"for {names[0]}", "new": f"for {names[1]}"}
         for side, script in account.scripts.items():
-            yield Code(f"To reproduce, run this {titles[side]}", script.text, "python")
+            yield CodeBlock(f"To reproduce, run this {titles[side]}", script.text, "python")
 
 
 def outline(explanation: Explanation, for_tracker: bool) -> Iterator[Part]:
@@ -138,7 +143,7 @@ def outline(explanation: Explanation, for_tracker: bool) -> Iterator[Part]:
         yield first if len(profiled) == 1 else f"{first.removesuffix('.')} (in {profiled[0].id})."
     yield Heading(f"{sides}. {conclusion(verdicts)}")
     if for_tracker and explanation.warnings:
-        yield Listing("Warnings", explanation.warnings)
+        yield BulletList("Warnings", explanation.warnings)
     yield _builds(explanation)
     for verdict in profiled:
         yield from _case(verdict, explanation, for_tracker)
@@ -147,7 +152,7 @@ def outline(explanation: Explanation, for_tracker: bool) -> Iterator[Part]:
         *untimed_lines(verdict for verdict in verdicts.records if verdict.ratio is None),
     ]
     if unprofiled:
-        yield Listing("Not profiled", unprofiled)
+        yield BulletList("Not profiled", unprofiled)
     yield from metrics.outline(verdicts.records, column_names(verdicts), ROWS_SHOWN)
     yield ""
     yield "The verdict was timed without a profiler. ? marks a change that is within the noise."

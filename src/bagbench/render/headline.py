@@ -1,4 +1,4 @@
-"""This module writes the first line of a report, which claims only what the verdicts show."""
+"""Writes the first line of a report, which claims only what the verdicts show."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -75,7 +75,8 @@ def where_to_start(verdicts: Sequence[Verdict]) -> list[str]:
 
 
 def headline(verdicts: Sequence[Verdict], strict: bool = False, remarks: Sequence[str] = ()) -> str:
-    status, counts = exit_status(verdicts, strict), Counter(verdict.kind for verdict in verdicts)
+    status = exit_status(verdicts, strict)
+    counts = Counter(verdict.kind for verdict in verdicts)
     undecided = [verdict for verdict in verdicts if verdict.kind is Kind.INCONCLUSIVE]
     decided = sum(verdict.ratio is not None and verdict.kind is not Kind.INCONCLUSIVE for verdict in verdicts)
     is_undecided = len(undecided) > decided

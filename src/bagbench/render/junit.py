@@ -1,4 +1,4 @@
-"""This module writes verdicts as JUnit XML, with a test for each case."""
+"""Writes verdicts as JUnit XML, with a test for each case."""
 
 import re
 from collections import Counter

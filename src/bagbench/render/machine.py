@@ -1,4 +1,4 @@
-"""This module tells of the references of a comparison or a history, and of what they show about the machine."""
+"""Tells of the references of a comparison or a history, and of what they show about the machine."""
 
 from collections.abc import Iterator
 from itertools import pairwise

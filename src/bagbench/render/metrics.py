@@ -1,4 +1,4 @@
-"""This module writes the part of a report that is about the metrics other than time."""
+"""Writes the part of a report that is about the metrics other than time."""
 
 import math
 from collections import Counter

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rich.console import RenderableType
 from rich.text import Text
 
-from bagbench.render.columns import Columns
+from bagbench.render.columns import ColumnLayout
 from bagbench.render.console import render
 
 
@@ -28,19 +28,19 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Listing:
+class BulletList:
     title: str
     items: Sequence[str]
 
 
 @dataclass(frozen=True)
-class Code:
+class CodeBlock:
     title: str
     text: str
     language: str = ""
 
 
-Part = Heading | Grid | Listing | Code | str
+Part = Heading | Grid | BulletList | CodeBlock | str
 
 _ROWS_UNFOLDED = 10  # A longer table would push the rest of a pull request's comment off the screen.
 _END_OF_FOLD = "</details>"
@@ -73,11 +73,11 @@ def terminal_parts(parts: Iterable[Part]) -> Iterator[RenderableType]:
             yield from _id_lines(part)
         elif isinstance(part, Grid):
             labels, figures, *rows = (list(map(_printable, row)) for row in (part.labels, part.figures, *part.rows))
-            yield from ("", Columns(_printable(part.title), labels, figures, rows))
-        elif isinstance(part, Listing):
+            yield from ("", ColumnLayout(_printable(part.title), labels, figures, rows))
+        elif isinstance(part, BulletList):
             yield from ("", Text(_printable(part.title), style="bold"))
             yield from (f"  {_printable(item)}" for item in part.items)
-        elif isinstance(part, Code):
+        elif isinstance(part, CodeBlock):
             yield from ("", Text(_printable(part.title), style="bold"))
             yield _printable(part.text)
         else:
@@ -104,10 +104,10 @@ def _titled(title: str, lines: list[str], rows: int) -> str:
 def _markdown_block(part: Part) -> str:
     if isinstance(part, Heading):
         return f"## {_plain(part.text)}"
-    if isinstance(part, Code):
+    if isinstance(part, CodeBlock):
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", part.text))])
         return f"**{_plain(part.title)}**\n\n{fence}{part.language}\n{_printable(part.text).rstrip()}\n{fence}"
-    if isinstance(part, Listing):
+    if isinstance(part, BulletList):
         return _titled(part.title, [f"- {_plain(item)}" for item in part.items], len(part.items))
     if isinstance(part, Grid):
         rule = ["---"] * len(part.labels) + ["--:"] * len(part.figures)
@@ -123,7 +123,7 @@ def to_markdown(parts: Iterable[Part], limit: int | None = None) -> str:
         block = _markdown_block(part)
         if limit and len((text + block).encode()) > limit:
             kept = block.encode()[: max(limit - len(text.encode()), 0)].decode(errors="ignore").rpartition("\n")[0]
-            kept = "" if isinstance(part, Code) else kept + f"\n\n{_END_OF_FOLD}" * kept.startswith("<details>")
+            kept = "" if isinstance(part, CodeBlock) else kept + f"\n\n{_END_OF_FOLD}" * kept.startswith("<details>")
             return f"{text}{kept}\n\nCut short here, to fit a comment.\n"
         text += f"{block}\n\n"
     return text.removesuffix("\n")

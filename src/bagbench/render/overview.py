@@ -1,4 +1,4 @@
-"""This module holds what `report` and `gate` say in words and tables. The page adds charts."""
+"""Holds what `report` and `gate` say in words and tables. The page adds charts."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -15,9 +15,9 @@ from bagbench.judge.verdict_set import VerdictSet
 from bagbench.model.run import Run
 from bagbench.model.settings import Settings
 from bagbench.render import verdicts as verdict_report
-from bagbench.render.describing import describe_side
 from bagbench.render.machine import changes_of_reference
-from bagbench.render.outline import Code, Grid, Heading, Listing, Part, shortened
+from bagbench.render.outline import BulletList, CodeBlock, Grid, Heading, Part, shortened
+from bagbench.render.verdict_sets import describe_side
 from bagbench.render.verdicts import ROWS_SHOWN
 from bagbench.units import format_change, format_seconds, plural
 
@@ -46,10 +46,12 @@ class View:
 
     @cached_property
     def bandwidths(self) -> dict[str, Bandwidth]:
-        series, last = self.history.series, self.history.last
+        series = self.history.series
+        last = self.history.last
         found = {}
         for case_id in last.measured:
-            outcome, seconds = last.outcomes[case_id], series.medians[-1, series.column[case_id]]
+            outcome = last.outcomes[case_id]
+            seconds = series.medians[-1, series.column[case_id]]
             if bandwidth := bandwidth_of(outcome.case, float(seconds), outcome.bytes, last.run.environment_of(outcome)):
                 found[case_id] = bandwidth
         return found
@@ -73,7 +75,7 @@ def _one_run(view: View) -> Iterator[Part]:
     yield Heading(f"{'Failure' if 'failed' in statuses else 'One run, with nothing to compare it to'}: {tally}")
     yield describe_side(last.run) + ", partial" * last.run.partial
     if failed := [f"{i}: {outcome.reason}" for i, outcome in last.outcomes.items() if outcome.status == "failed"]:
-        yield Listing("Failed", failed[:ROWS_SHOWN])
+        yield BulletList("Failed", failed[:ROWS_SHOWN])
 
 
 def lead(overview: Overview, most: int, with_warnings: bool = True) -> Iterator[Part]:
@@ -85,14 +87,14 @@ def lead(overview: Overview, most: int, with_warnings: bool = True) -> Iterator[
     header = 3 + bool(verdicts.hardware) if verdicts else 2
     yield from parts[:header]
     if with_warnings and overview.all_warnings:
-        yield Listing("Warnings", [text for (text,) in shortened([[text] for text in overview.all_warnings], most)])
+        yield BulletList("Warnings", [text for (text,) in shortened([[text] for text in overview.all_warnings], most)])
     yield from parts[header:]
     if len(overview.views) > 1:
         lines = [
             [f"{view.name}: {verdict_report.conclusion(view.verdicts) if view.verdicts else 'nothing to compare'}"]
             for view in overview.views
         ]
-        yield Listing("Unlike machines and settings, kept apart", [line for (line,) in shortened(lines, most)])
+        yield BulletList("Unlike machines and settings, kept apart", [line for (line,) in shortened(lines, most)])
 
 
 def change_points(view: View, most: int) -> Iterator[Part]:
@@ -147,7 +149,7 @@ def commands(verdicts: VerdictSet | None, most: int | None) -> Iterator[Part]:
     if verdicts and verdicts.commands:
         shown = list(verdicts.commands.values())[:most]
         count = f" ({len(shown)} of {len(verdicts.commands):,})" * (len(shown) < len(verdicts.commands))
-        yield Code(f"To reproduce each regression{count}", "\n".join(shown), "sh")
+        yield CodeBlock(f"To reproduce each regression{count}", "\n".join(shown), "sh")
 
 
 def _by_version(view: View) -> Iterator[Part]:

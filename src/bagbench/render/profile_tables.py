@@ -1,4 +1,4 @@
-"""This module makes `explain`'s sentences and tables for one case."""
+"""Makes `explain`'s sentences and tables for one case."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,7 +7,7 @@ from bagbench.model.verdict import Verdict
 from bagbench.render.outline import Grid, Part
 from bagbench.render.verdicts import interval
 from bagbench.stats.attribution import Attribution, Cause
-from bagbench.stats.profiles import Contribution
+from bagbench.stats.profiles import Contribution, PartKind
 from bagbench.units import format_change, format_seconds
 
 ROWS_SHOWN = 10  # This balances detail against the length of a report with tables for each case.
@@ -16,13 +16,14 @@ _LEAST_SHARE = 0.1  # A smaller cause is not worth a place in the first sentence
 
 
 def _place(part: Contribution) -> str:
-    if part.kind == "function":
+    if part.kind is PartKind.FUNCTION:
         return f"{part.name.removesuffix(')')}:{part.new_line or part.base_line})"
-    return {"kernel": "kernel ", "native": "C++ under "}.get(part.kind, "") + part.name[:_LONGEST_NAME]
+    return {PartKind.KERNEL: "kernel ", PartKind.NATIVE: "C++ under "}.get(part.kind, "") + part.name[:_LONGEST_NAME]
 
 
 def _named(causes: Sequence[Cause]) -> str:
-    (first, *others), more = causes, ""
+    (first, *others) = causes
+    more = ""
     if first.share <= 0.5 and others and others[0].share >= _LEAST_SHARE:
         more = f" and {others[0].share:.0%} in {_place(others[0].part)}"
     return f"{first.share:.0%} of that is in {_place(first.part)}{more}"
@@ -58,7 +59,7 @@ def _row(part: Contribution) -> list[str]:
 
 
 def time_table(title: str, parts: Sequence[Contribution], names: tuple[str, str]) -> Grid:
-    largest = sorted(parts, key=lambda part: (part.kind != "outside", -abs(part.increase)))
+    largest = sorted(parts, key=lambda part: (part.kind is not PartKind.OUTSIDE, -abs(part.increase)))
     rows = [_row(part) for part in parts if part in largest[:ROWS_SHOWN]]
     if rest := largest[ROWS_SHOWN:]:
         sums = [sum(part.base_seconds for part in rest), sum(part.new_seconds for part in rest)]

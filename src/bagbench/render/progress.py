@@ -1,4 +1,4 @@
-"""This module shows progress on stderr, as a bar on a terminal and as an occasional line in a log."""
+"""Shows progress on stderr, as a bar on a terminal and as an occasional line in a log."""
 
 import sys
 import time
@@ -45,7 +45,8 @@ class ProgressBar:
         if now < self._next_draw:
             return
         activity, left, bound = progress()
-        elapsed, left = now - self._started, max(left, 0.0)
+        elapsed = now - self._started
+        left = max(left, 0.0)
         status = f"{bound} {_clock(left)} left"
         if self._console.is_terminal:
             done = elapsed / (elapsed + left)

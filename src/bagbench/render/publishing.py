@@ -1,4 +1,4 @@
-"""This module ends a command with its files, its report and its errors, none of which may cost the others."""
+"""Ends a command with its files, its report and its errors, none of which may cost the others."""
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -9,8 +9,9 @@ from bagbench.judge.contrasts import Contrast, Row, contrasts, rows_by
 from bagbench.judge.thresholds import Thresholds
 from bagbench.model.run import Run
 from bagbench.model.samples import Outcome
+from bagbench.model.verdict import Kind
 from bagbench.render.case_names import short_name, value_name
-from bagbench.render.outline import Grid, Heading, Listing, Part
+from bagbench.render.outline import BulletList, Grid, Heading, Part
 from bagbench.units import format_ratio, format_seconds, format_share
 
 
@@ -41,13 +42,13 @@ class Ratios:
             return outcome.status if outcome else ""
         if not (contrast := self.contrast(row, outcome)):
             return format_seconds(outcome.median)
-        return {"same": "=", "inconclusive": "?"}.get(contrast.kind, "") + format_ratio(contrast.ratio)
+        return {Kind.SAME: "=", Kind.INCONCLUSIVE: "?"}.get(contrast.kind, "") + format_ratio(contrast.ratio)
 
     @property
     def legend(self) -> str:
         limit = "the threshold" if self.thresholds.groups else format_share(self.thresholds.general)
         marks = f"= marks a ratio that is within {limit} of 1, and ? one that is within the noise"
-        if any(own.kind == "inconclusive" and own.low is None for own in self.found.values()):
+        if any(own.kind is Kind.INCONCLUSIVE and own.low is None for own in self.found.values()):
             return f"{marks}, or whose noise is unknown. More --processes would measure it."
         return f"{marks}."
 
@@ -65,7 +66,8 @@ def in_detail(axis: str, rows: Sequence[Row], ratios: Ratios) -> Iterator[Part]:
     for row in rows:
         first = measured_in(row)[0]
         for outcome in row.values():
-            contrast, seconds = ratios.contrast(row, outcome), str(outcome.status)
+            contrast = ratios.contrast(row, outcome)
+            seconds = str(outcome.status)
             if outcome.status == "measured":
                 seconds = format_seconds(
                     on_one_clock(measured_in(row)[-1] if outcome is first else first, outcome)[1].median
@@ -92,7 +94,8 @@ def require_rows(run: Run, typed: str) -> tuple[str, list[Row]]:
 def outline(run: Run, typed: str, thresholds: Thresholds, description: str) -> Iterator[Part]:
     """Yield the report of `--by`, which has a row for each set of cases and a column for each value."""
     axis, rows = require_rows(run, typed)
-    ratios, values = Ratios.of(run, rows, thresholds), rows_by(run, axis)[0]
+    ratios = Ratios.of(run, rows, thresholds)
+    values = rows_by(run, axis)[0]
     names = {value: value_name(outcome, axis) for row in rows for value, outcome in row.items()}
 
     def cell(row: Row, outcome: Outcome | None) -> str:
@@ -105,7 +108,7 @@ def outline(run: Run, typed: str, thresholds: Thresholds, description: str) -> I
     yield Grid("Time per call, and its ratio to the first in the row", ["case"], [names[own] for own in values], lines)
     missing = ((names[value], own) for row in rows for value, own in row.items() if own.status != "measured")
     if reasons := list(dict.fromkeys(f"{name}, {own.status}: {own.reason}" for name, own in missing)):
-        yield Listing("Not measured", reasons)
+        yield BulletList("Not measured", reasons)
     yield from ("", "A row names the axes that are not at their defaults.", ratios.legend)
     if not all(contrast.alternated for contrast in ratios.found.values()):
         yield "† The two cases were not measured in alternation, so the noise is larger."

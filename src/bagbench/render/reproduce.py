@@ -1,4 +1,4 @@
-"""This module writes the commands that measure one case again."""
+"""Writes the commands that measure one case again."""
 
 import re
 import shlex
@@ -12,7 +12,8 @@ def _builds(base: Environment, new: Environment) -> list[str]:
     """Name the two builds in the first way that tells them apart. A build from source has no index to come from."""
     is_local = any("git" in str(side.torch) for side in (base, new))
     for key in ("build", "executable", "torch") if is_local else ("build", "torch", "executable"):
-        before, after = getattr(base, key), getattr(new, key)
+        before = getattr(base, key)
+        after = getattr(new, key)
         if before and after and before != after:
             return [before, after]
     if base.torch == new.torch and base.variables == new.variables:

@@ -1,4 +1,4 @@
-"""This module renders what a run ends in: its tables, what was not measured, and how far it can be trusted."""
+"""Renders what a run ends in: its tables, what was not measured, and how far it can be trusted."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -61,7 +61,8 @@ def render_closing(run: Run) -> str:
 
 
 def render_run(run: Run, everything: bool = False, thresholds: Thresholds | None = None) -> str:
-    measured, varied = run.having("measured"), varied_axes(run)
+    measured = run.having("measured")
+    varied = varied_axes(run)
     shows_rows = everything or len(measured) <= _ROWS_ON_A_SCREEN or not varied
     is_brief = sum(len(row) - 1 for rows in varied.values() for row in rows) > _RATIOS_IN_DETAIL
     parts = list(every_row(measured)) if shows_rows else []

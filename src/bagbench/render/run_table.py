@@ -1,4 +1,4 @@
-"""This module renders a row for every case of a run."""
+"""Renders a row for every case of a run."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from bagbench.model.case import Case
 from bagbench.model.metric import EXACT_METRICS, METRICS
 from bagbench.model.samples import Outcome
 from bagbench.render.case_names import axis_name, named_axes
-from bagbench.render.columns import Columns
+from bagbench.render.columns import ColumnLayout
 from bagbench.render.metrics import format_value
 from bagbench.units import format_rate, format_seconds, plural
 
@@ -59,7 +59,7 @@ def _order(case: Case, sizes: list[str]) -> list[int]:
     return [phase, *(max(_entries(case[axis])) for axis in sizes)]
 
 
-def _group_table(title: str, outcomes: list[Outcome]) -> Columns:
+def _group_table(title: str, outcomes: list[Outcome]) -> ColumnLayout:
     """Tabulate cases of one operator and one device. A phase or a size that they all share goes into the title."""
     sizes = [axis for axis in outcomes[0].case if any(axis in outcome.case.sizes for outcome in outcomes)]
     # Different lists of sizes can span the same range. Such rows also show their lists.
@@ -68,7 +68,8 @@ def _group_table(title: str, outcomes: list[Outcome]) -> Columns:
         [*_labels(outcome, sizes, alike[_labels(outcome, sizes)] > 1), *_figures(outcome).values()]
         for outcome in sorted(outcomes, key=lambda outcome: _order(outcome.case, sizes))
     ]
-    labels, figures = ["phase", *sizes, "options"], list(_figures(outcomes[0]))
+    labels = ["phase", *sizes, "options"]
+    figures = list(_figures(outcomes[0]))
     columns = list(zip(*rows, strict=True))
     shared = {name: cells[0] for name, cells in zip(labels[:-1], columns, strict=False) if len(set(cells)) == 1}
     if named := [f"{name}:{cell}" if name in sizes else cell for name, cell in shared.items() if cell]:
@@ -76,7 +77,7 @@ def _group_table(title: str, outcomes: list[Outcome]) -> Columns:
     filled = [any(cells) and name not in shared for name, cells in zip([*labels, *figures], columns, strict=True)]
     filled[len(labels) - 1] |= not any(filled[: len(labels)])
     kept = list(compress(labels, filled)), list(compress(figures, filled[len(labels) :]))
-    return Columns(title, *kept, [list(compress(row, filled)) for row in rows], sizes)
+    return ColumnLayout(title, *kept, [list(compress(row, filled)) for row in rows], sizes)
 
 
 def every_row(measured: list[Outcome]) -> Iterator[RenderableType]:

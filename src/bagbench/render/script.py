@@ -1,4 +1,4 @@
-"""This module writes a case as a short script that needs only torch, numpy and the user's own files."""
+"""Writes a case as a short script that needs only torch, numpy and the user's own files."""
 
 import ast
 import sys

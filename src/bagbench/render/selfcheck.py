@@ -1,4 +1,4 @@
-"""This module reports what `selfcheck` found, and what to do about it."""
+"""Reports what `selfcheck` found, and what to do about it."""
 
 import math
 from collections import Counter
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from bagbench.engine import host
 from bagbench.judge.run_warnings import about_load, loads_of
 from bagbench.model.run import Run
-from bagbench.render.outline import Grid, Heading, Listing, Part
+from bagbench.render.outline import BulletList, Grid, Heading, Part
 from bagbench.render.run_report import describe_build
 from bagbench.units import format_seconds, format_share
 
@@ -110,4 +110,4 @@ def outline(findings: Findings) -> Iterator[Part]:
         "Failed": findings.failures,
         "Advice": list(_advice(findings)),
     }
-    yield from (Listing(title, items) for title, items in sections.items() if items)
+    yield from (BulletList(title, items) for title, items in sections.items() if items)

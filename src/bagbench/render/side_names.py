@@ -1,4 +1,4 @@
-"""This module names the sides of a comparison by what differs between them."""
+"""Names the sides of a comparison by what differs between them."""
 
 from collections.abc import Sequence
 

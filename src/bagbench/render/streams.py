@@ -13,7 +13,8 @@ class _Outlet(io.FileIO):
     def __init__(self, descriptor: int, label: str | None) -> None:
         """A failure other than a closed pipe is raised under `label`. Without one, there is nowhere to report it."""
         super().__init__(descriptor, "w", closefd=False)
-        self._label, self._has_failed = label, False
+        self._label = label
+        self._has_failed = False
 
     def write(self, content: Any, /) -> int:
         if not self._has_failed:

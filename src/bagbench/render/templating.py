@@ -1,4 +1,4 @@
-"""This module loads the templates of the page and of stand-alone scripts."""
+"""Loads the templates of the page and of stand-alone scripts."""
 
 import jinja2
 

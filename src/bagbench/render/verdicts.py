@@ -1,4 +1,4 @@
-"""This module reports a set of verdicts. The conclusion comes first."""
+"""Reports a set of verdicts. The conclusion comes first."""
 
 import math
 import statistics
@@ -12,7 +12,7 @@ from bagbench.model.axis import PHASES
 from bagbench.model.verdict import LARGE_SLOWDOWN, Kind, Reason, Verdict
 from bagbench.render import metrics
 from bagbench.render.headline import headline
-from bagbench.render.outline import Grid, Heading, Listing, Part, shortened
+from bagbench.render.outline import BulletList, Grid, Heading, Part, shortened
 from bagbench.units import format_change, format_seconds, plural
 
 _ROUNDING = 0.002  # A time that is shown with three digits is typically off by about this share.
@@ -88,7 +88,8 @@ def _is_corrected(verdict: Verdict) -> bool:
 def _changes(title: str, verdicts: Iterable[Verdict], names: Sequence[str], most: int | None) -> Iterator[Grid]:
     """Yield a table for each note, with the largest changes first."""
     for note, group in sorted(_by_note(verdicts).items()):
-        has_since, is_corrected = any(verdict.since for verdict in group), any(map(_is_corrected, group))
+        has_since = any(verdict.since for verdict in group)
+        is_corrected = any(map(_is_corrected, group))
         rows = [
             [
                 verdict.id,
@@ -124,20 +125,22 @@ def untimed_lines(verdicts: Iterable[Verdict], count_never_ran: bool = True) -> 
                 yield f"{verdict.id}: {note[:_LONGEST_NOTE]}"
 
 
-def _untimed(verdicts: Sequence[Verdict], most: int | None) -> Iterator[Listing]:
+def _untimed(verdicts: Sequence[Verdict], most: int | None) -> Iterator[BulletList]:
     lists = defaultdict(list)
     for verdict in sorted(verdicts, key=lambda verdict: (verdict.reason not in _LOST, list(Kind).index(verdict.kind))):
         title = "Not compared" if verdict.kind is Kind.INCONCLUSIVE else verdict.kind.value.capitalize()
         lists[_LOST.get(verdict.reason, title) if verdict.kind is Kind.UNSUPPORTED else title].append(verdict)
     for title, group in lists.items():
         lines = [[line] for line in untimed_lines(group, count_never_ran=most is not None)]
-        yield Listing(f"{title} ({len(group):,})", [line for (line,) in shortened(lines, most)])
+        yield BulletList(f"{title} ({len(group):,})", [line for (line,) in shortened(lines, most)])
 
 
 def outline(verdicts: VerdictSet, most: int | None = ROWS_SHOWN, with_warnings: bool = True) -> Iterator[Part]:
-    compared, few = verdicts.compared, most and most // 4
+    compared = verdicts.compared
+    few = most and most // 4
     names = column_names(verdicts)
-    large, untimed = [], []
+    large = []
+    untimed = []
     timed = defaultdict(list)
     for verdict in verdicts.records:
         if looks_much_slower(verdict):
@@ -151,11 +154,11 @@ def outline(verdicts: VerdictSet, most: int | None = ROWS_SHOWN, with_warnings: 
     yield f"new:  {verdicts.new}"
     yield from [f"on:   {verdicts.hardware}"] * bool(verdicts.hardware)
     if with_warnings and verdicts.warnings:
-        yield Listing("Warnings", verdicts.warnings)
+        yield BulletList("Warnings", verdicts.warnings)
     yield from _geometric_means(verdicts, most)
     for kind, changes in ((Kind.SLOWER, "regressions"), (Kind.FASTER, "speed-ups")):
         if timed[kind] and (traits := common_traits(compared, verdicts.cases, kind.value)):
-            yield Listing(f"What the {changes} have in common", traits)
+            yield BulletList(f"What the {changes} have in common", traits)
         yield from _changes(kind.value.capitalize(), timed[kind], names, most)
     yield from _changes(f"Inconclusive, but {LARGE_SLOWDOWN}x or more", large, names, most)
     yield from _changes("Accepted", timed[Kind.ACCEPTED], names, few)

@@ -1,1 +1,1 @@
-"""This package turns samples into estimates and intervals. It uses no torch and does no I/O."""
+"""Turns samples into estimates and intervals. Nothing here uses torch or files."""

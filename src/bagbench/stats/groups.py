@@ -1,4 +1,4 @@
-"""These functions work on consecutive groups of one flat array at once, which keeps a year of runs quick."""
+"""Arithmetic on consecutive groups of one flat array at once, which keeps a year of runs quick."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,8 @@ def sums(values: Floats, sizes: Ints) -> Floats:
 
 def sorted_within(values: Floats, sizes: Ints) -> Floats:
     """Groups of one size are sorted as the rows of a matrix, which is many times faster than one sort by two keys."""
-    ordered, starts = np.empty_like(values), starts_of(sizes)
+    ordered = np.empty_like(values)
+    starts = starts_of(sizes)
     for size in np.unique(sizes):
         places = starts[sizes == size, None] + np.arange(size)
         ordered[places] = np.sort(values[places], axis=1)
@@ -28,5 +29,6 @@ def sorted_within(values: Floats, sizes: Ints) -> Floats:
 
 
 def medians(values: Floats, sizes: Ints) -> Floats:
-    ordered, starts = sorted_within(values, sizes), starts_of(sizes)
+    ordered = sorted_within(values, sizes)
+    starts = starts_of(sizes)
     return np.asarray((ordered[starts + (sizes - 1) // 2] + ordered[starts + sizes // 2]) / 2)

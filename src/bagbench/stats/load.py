@@ -1,4 +1,4 @@
-"""This module says how far other programs' use of the cores may have moved a ratio."""
+"""Says how far other programs' use of the cores may have moved a ratio."""
 
 import math
 from collections.abc import Sequence

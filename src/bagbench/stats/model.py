@@ -1,4 +1,4 @@
-"""This module states the one model behind every ratio, and estimates it. All figures are natural logarithms.
+"""States the one model behind every ratio, and estimates it. All figures are natural logarithms.
 
     reading of turn t in process p  =  truth + R + P[p] + T[p, t]
 
@@ -25,15 +25,16 @@ from bagbench.stats.groups import Floats, Ints, sums
 # Nine cases from 256 KB to 256 MB, in six pairs of processes each, gave 0 to 2.1% for P, and 3% to 9% for T.
 PROCESS_NOISE = 0.015
 USUAL_TURN_NOISE = 0.05
-_TURN_PRIOR_FREEDOM = 4  # The usual noise of a turn counts as this many turns, which matters only for slow calls.
-_PRIOR_FREEDOM = 8  # With 8, a variance may be 0.46 to 3.7 times the usual one, in 19 cases of 20.
+# The next three are choices.
+_TURN_PRIOR_DOF = 4  # The usual noise of a turn counts as this many turns, which matters only for slow calls.
+_PRIOR_DOF = 8  # With 8, a variance may be 0.46 to 3.7 times the usual one, in 19 cases of 20.
 _FEWEST_TO_SHOW_THE_USUAL = 3  # One noisy case cannot move the median of this many.
 
 
 class Estimate(NamedTuple):
     change: float
     error: float = math.nan  # The standard error is NaN if there is too little to tell.
-    freedom: float = math.nan  # These are the degrees of freedom of `error`.
+    dof: float = math.nan  # The degrees of freedom of `error`.
     drift: float = 0.0  # The standard deviation of R, which is taken as known.
     units: int = 1  # The pairs of processes, or the processes on the side with fewer.
 
@@ -54,37 +55,37 @@ class Estimates(NamedTuple):
 
     change: Floats
     error: Floats
-    freedom: Floats
+    dof: Floats
     processes: Ints
 
     def of_case(self, place: int) -> Estimate:
-        change, error, freedom, processes = (float(values[place]) for values in self)
-        return Estimate(change, error, freedom, units=int(processes))
+        change, error, dof, processes = (float(values[place]) for values in self)
+        return Estimate(change, error, dof, units=int(processes))
 
 
 def variances_of_values(squares: Floats, turns: Ints, processes: Ints) -> Floats:
     """Return var(T) / n for each process, from each one's sum of squares about its own value."""
-    prior_squares = _TURN_PRIOR_FREEDOM * USUAL_TURN_NOISE**2
-    freedom = sums(turns.astype(float) - 1, processes)
-    of_a_turn = (prior_squares + sums(squares, processes)) / (_TURN_PRIOR_FREEDOM + freedom)
+    prior_squares = _TURN_PRIOR_DOF * USUAL_TURN_NOISE**2
+    dof = sums(turns.astype(float) - 1, processes)
+    of_a_turn = (prior_squares + sums(squares, processes)) / (_TURN_PRIOR_DOF + dof)
     return np.asarray(np.repeat(of_a_turn, processes) / turns)
 
 
-def moderated(variances: Floats, freedom: Floats, least_usual: float = 0.0) -> tuple[Floats, Floats]:
+def moderated(variances: Floats, dof: Floats, least_usual: float = 0.0) -> tuple[Floats, Floats]:
     """Pull each variance towards the usual one of all cases, and return it with its degrees of freedom.
 
     A noisy case keeps its own, larger variance, since some cases are noisy by nature.
     """
-    is_known = (freedom > 0) & (variances > 0)
+    is_known = (dof > 0) & (variances > 0)
     usual = least_usual
     if is_known.sum() >= _FEWEST_TO_SHOW_THE_USUAL:
         # An estimated variance lies below the true one more often than above it.
-        median_shares = chdtri(freedom[is_known], 0.5) / freedom[is_known]
+        median_shares = chdtri(dof[is_known], 0.5) / dof[is_known]
         usual = max(usual, float(np.median(variances[is_known] / median_shares)))
     if not usual:
-        return variances, freedom
-    pooled = (_PRIOR_FREEDOM * usual + freedom * variances) / (_PRIOR_FREEDOM + freedom)
-    return np.maximum(pooled, variances), freedom + _PRIOR_FREEDOM
+        return variances, dof
+    pooled = (_PRIOR_DOF * usual + dof * variances) / (_PRIOR_DOF + dof)
+    return np.maximum(pooled, variances), dof + _PRIOR_DOF
 
 
 def combine(readings: Readings) -> Estimates:
@@ -93,9 +94,9 @@ def combine(readings: Readings) -> Estimates:
     total_weights = sums(weights, processes)
     means = sums(weights * values, processes) / total_weights
     scatter = sums(weights * (values - np.repeat(means, processes)) ** 2, processes)
-    own_freedom = processes.astype(float) - 1
-    scales, freedom = moderated(scatter / np.maximum(own_freedom, 1), own_freedom, least_usual=1.0)
-    return Estimates(means, np.sqrt(scales / total_weights), freedom, processes)
+    dof_of_case = processes.astype(float) - 1
+    scales, dof = moderated(scatter / np.maximum(dof_of_case, 1), dof_of_case, least_usual=1.0)
+    return Estimates(means, np.sqrt(scales / total_weights), dof, processes)
 
 
 def mean_estimate(values: Sequence[float]) -> Estimate:
@@ -110,6 +111,6 @@ def mean_estimate(values: Sequence[float]) -> Estimate:
 def difference(base: Estimate, new: Estimate) -> Estimate:
     """Subtract one independent estimate from another, with Welch's degrees of freedom."""
     error = math.hypot(base.error, new.error)
-    freedom = error**4 / (base.error**4 / base.freedom + new.error**4 / new.freedom)
+    dof = error**4 / (base.error**4 / base.dof + new.error**4 / new.dof)
     drift = math.hypot(base.drift, new.drift)
-    return Estimate(new.change - base.change, error, freedom, drift, min(base.units, new.units))
+    return Estimate(new.change - base.change, error, dof, drift, min(base.units, new.units))

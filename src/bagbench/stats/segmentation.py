@@ -1,4 +1,4 @@
-"""This module cuts a sequence into segments of constant level."""
+"""Cuts a sequence into segments of constant level."""
 
 import numpy as np
 
@@ -15,12 +15,14 @@ def segment(values: Floats, penalty: float) -> list[range]:
     sums = np.concatenate([[0.0], np.cumsum(values - values[:1])])
     inverse_lengths = 1 / np.arange(count, 0, -1)
     # A segment's mean removes its sum squared over its length from the error, so the best cut removes the most.
-    best, starts = np.zeros(count + 1), [0] * (count + 1)
+    best = np.zeros(count + 1)
+    starts = [0] * (count + 1)
     for stop in range(1, count + 1):
         removed = best[:stop] + (sums[stop] - sums[:stop]) ** 2 * inverse_lengths[count - stop :]
         starts[stop] = int(removed.argmax())
         best[stop] = removed[starts[stop]] - penalty
-    segments, stop = [], count
+    segments = []
+    stop = count
     while stop:
         segments.append(range(starts[stop], stop))
         stop = starts[stop]

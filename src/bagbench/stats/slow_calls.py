@@ -1,4 +1,4 @@
-"""This module has the one rule for slow calls: it decides whether a verdict follows the typical time or the mean.
+"""The one rule for slow calls, which decides whether a verdict follows the typical time or the mean.
 
 The typical time is deaf to a neighbour's bursts, and equally deaf to a slowdown in every 50th call. The mean hears
 both. One stall can strike anywhere, and moves the mean by one standard error. Slow calls strike one side again and
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bagbench.model.verdict import LARGE_SLOWDOWN
+from bagbench.model.verdict import LARGE_SLOWDOWN, Kind
 from bagbench.stats.groups import Bools, Floats
 from bagbench.stats.intervals import ERROR_RATE, Judgement, half_width
 
@@ -32,9 +32,9 @@ def find_slow_calls(typical: Judgement, mean: Judgement, thresholds: Floats, too
     is_repeated = gap > MORE_THAN_ONE_STALL * np.hypot(mean.error, mean.drift)
     if took_turns:  # One huge stall raises no alarm, but neither is such a case shown to be the same.
         is_repeated |= gap > math.log(LARGE_SLOWDOWN)
-    is_sure = gap > half_width(mean.error, mean.freedom, mean.drift, _SURE_RATE)
+    is_sure = gap > half_width(mean.error, mean.dof, mean.drift, _SURE_RATE)
     # An alarm stands until the mean is known well enough to size it or to contradict it.
-    has_alarm = (typical.verdict == "slower") | ((typical.verdict == "faster") & (mean.change < 0))
-    would_blur_alarm = has_alarm & (mean.verdict == "inconclusive")
+    has_alarm = (typical.verdict == Kind.SLOWER) | ((typical.verdict == Kind.FASTER) & (mean.change < 0))
+    would_blur_alarm = has_alarm & (mean.verdict == Kind.INCONCLUSIVE)
     follows_mean = matters & (is_sure | (is_repeated & is_beyond)) & ~would_blur_alarm
     return SlowCalls(follows_mean, matters & is_beyond & ~follows_mean)

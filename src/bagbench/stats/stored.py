@@ -1,4 +1,4 @@
-"""This module gives the model's terms for two stored runs. All figures are natural logarithms.
+"""Gives the model's terms for two stored runs. All figures are natural logarithms.
 
 With a common reference build, each run has a ratio that took turns, and R is small. Without one, the machine's speed
 is in every time. Each process's time is then regressed on the yardsticks, and the runs are compared at equal speed.
@@ -22,11 +22,11 @@ RATIO_DRIFT = 0.005
 SHARE_OF_MACHINE = 0.03
 LEAST_DRIFT = 0.01
 DRIFT_PER_NOISE = 0.3  # A share of the noise between processes does not average out.
-BLIND_DRIFT = 0.05  # This is a guess, for what was not measured: other hardware, no yardstick, or a lone pair's luck.
+BLIND_DRIFT = 0.05  # A guess, for what was not measured: other hardware, no yardstick, or a lone pair's luck.
 STALL_DRIFT = 0.05  # Stalls that no worker can see lift the mean of one run and not that of another.
 _FEWEST_TO_BORROW_FROM = 20  # Stored cases differ tenfold in their noise, so a few noisy ones must not speak for all.
 
-# These are the mean and the spread of the slope over the cases of scripts/forty.toml.
+# The mean and the spread of the slope over the cases of scripts/forty.toml.
 USUAL_SLOPE = 0.65
 SLOPE_SPREAD = 0.25
 # A neighbour that stays for a whole run slows a case more than the yardsticks' ups and downs within a run suggest, and
@@ -50,16 +50,16 @@ def shift_from_turns(peak_bytes: float | None) -> float:
 class Fit(NamedTuple):
     slope: Floats
     precision: Floats  # The precision is one over the slope's variance.
-    noise: Floats  # This variance between processes is left.
+    noise: Floats  # The variance between processes that the slope leaves.
 
 
-def fit_slope(xx: Values, xy: Values, yy: Values, freedom: Values) -> Fit:
+def fit_slope(xx: Values, xy: Values, yy: Values, dof: Values) -> Fit:
     """Fit the slope from the sums of squares of the yardsticks (x) and times (y), each about its own run's mean.
 
     The slope is fitted within runs, so a real change cannot be taken for the machine. Where the machine held steady
     there is little to fit, and the slope stays near the usual one, with its full uncertainty.
     """
-    noise = np.maximum((yy - xy**2 / (xx + 1e-30)) / freedom, 1e-12)
+    noise = np.maximum((yy - xy**2 / (xx + 1e-30)) / dof, 1e-12)
     precision = xx / noise + SLOPE_SPREAD**-2
     return Fit((xy / noise + USUAL_SLOPE * SLOPE_SPREAD**-2) / precision, precision, noise)
 
@@ -73,7 +73,8 @@ def _machine_levels(replicates: Sequence[Replicate], yardsticks: Sequence[str]) 
     """Return the logarithm of the geometric mean of the yardsticks, of which there are at most two."""
     if not yardsticks:
         return [0.0] * len(replicates)
-    first, last = yardsticks[0], yardsticks[-1]
+    first = yardsticks[0]
+    last = yardsticks[-1]
     return [math.log(replicate.yardsticks[first] * replicate.yardsticks[last]) / 2 for replicate in replicates]
 
 
@@ -109,8 +110,8 @@ def stored_estimate(
     if units < 2:
         return Estimate(change - USUAL_SLOPE * shift)
 
-    freedom = len(y) - (3 if yardsticks else 2)
-    fit = fit_slope(sum(map(mul, x, x)), sum(map(mul, x, y)), sum(map(mul, y, y)), freedom)
+    dof = len(y) - (3 if yardsticks else 2)
+    fit = fit_slope(sum(map(mul, x, x)), sum(map(mul, x, y)), sum(map(mul, y, y)), dof)
     slope, precision, noise = map(float, fit)
     variance = noise * (1 / len(base) + 1 / len(new)) + shift**2 / precision
     if steady_within is not None:
@@ -119,7 +120,7 @@ def stored_estimate(
         drift = LEAST_DRIFT**2 + DRIFT_PER_NOISE**2 * noise + (lasting_spread(noise) * run_shift) ** 2
     else:
         drift = BLIND_DRIFT**2 + noise
-    return Estimate(change - slope * shift, math.sqrt(variance), freedom, math.sqrt(drift), units)
+    return Estimate(change - slope * shift, math.sqrt(variance), dof, math.sqrt(drift), units)
 
 
 def with_moderated_errors(estimates: Sequence[Estimate]) -> list[Estimate]:
@@ -127,9 +128,9 @@ def with_moderated_errors(estimates: Sequence[Estimate]) -> list[Estimate]:
     if sum(estimate.error > 0 for estimate in estimates) < _FEWEST_TO_BORROW_FROM:
         return list(estimates)
     variances = np.array([estimate.error**2 for estimate in estimates], dtype=np.float64)
-    freedoms = np.array([estimate.freedom for estimate in estimates], dtype=np.float64)
-    variances, freedoms = moderated(variances, freedoms)
+    dofs = np.array([estimate.dof for estimate in estimates], dtype=np.float64)
+    variances, dofs = moderated(variances, dofs)
     return [
-        estimate._replace(error=math.sqrt(variance), freedom=float(freedom))
-        for estimate, variance, freedom in zip(estimates, variances, freedoms, strict=True)
+        estimate._replace(error=math.sqrt(variance), dof=float(dof))
+        for estimate, variance, dof in zip(estimates, variances, dofs, strict=True)
     ]

@@ -1,4 +1,4 @@
-"""This module turns the samples of subjects that took turns into the model's readings, for many cases at once."""
+"""Turns the samples of subjects that took turns into the model's readings, for many cases at once."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -24,7 +24,7 @@ def turn_by_turn(base: Sequence[Replicate], new: Sequence[Replicate]) -> Pairs:
     return pairs if all(len(before) == len(after) for before, after in pairs) else []
 
 
-class Samples(NamedTuple):
+class SideTimes(NamedTuple):
     """One side's times lie in one flat array, by case, process and turn."""
 
     seconds: Floats
@@ -40,14 +40,14 @@ class Samples(NamedTuple):
         return np.repeat(np.repeat(by_case, self.processes), self.turns)
 
 
-def flattened(cases: Sequence[Pairs]) -> tuple[Samples, Samples]:
+def flattened(cases: Sequence[Pairs]) -> tuple[SideTimes, SideTimes]:
     """Return the base's samples and the new side's. There must be a case, and each must have a pair."""
     processes = np.array([len(pairs) for pairs in cases])
 
-    def side(number: int) -> Samples:
+    def side(number: int) -> SideTimes:
         replicates = [pair[number] for pairs in cases for pair in pairs]
         turns = np.array([len(samples) for samples in replicates])
-        return Samples(np.fromiter(chain.from_iterable(replicates), np.float64, turns.sum()), turns, processes)
+        return SideTimes(np.fromiter(chain.from_iterable(replicates), np.float64, turns.sum()), turns, processes)
 
     return side(0), side(1)
 
@@ -72,12 +72,12 @@ def middle_mean(values: Sequence[float]) -> float:
     return float(_middle_means(np.array(values, float), np.array([len(values)]), np.array([1])).values[0])
 
 
-def typical_ratios(base: Samples, new: Samples) -> Readings:
+def typical_ratios(base: SideTimes, new: SideTimes) -> Readings:
     """Each turn gives a ratio, in which the machine's speed at that moment cancels."""
     return _middle_means(np.log(new.seconds / base.seconds), base.turns, base.processes)
 
 
-def mean_ratios(base: Samples, new: Samples) -> Readings:
+def mean_ratios(base: SideTimes, new: SideTimes) -> Readings:
     """Each turn gives its share of the ratio of the total times, to first order, so that slow calls count in full."""
     base_means = base.for_each_sample(base.mean_by_case(base.seconds))
     new_means = new.for_each_sample(new.mean_by_case(new.seconds))
@@ -87,7 +87,7 @@ def mean_ratios(base: Samples, new: Samples) -> Readings:
     return Readings(values, variances_of_values(squares, base.turns, base.processes), base.processes)
 
 
-def family_ratios(first: Samples, second: Samples) -> Readings:
+def family_ratios(first: SideTimes, second: SideTimes) -> Readings:
     """The members of a family take rounds of unequal length, so each process gives the ratio of two averages."""
     before = _middle_means(np.log(first.seconds), first.turns, first.processes)
     after = _middle_means(np.log(second.seconds), second.turns, second.processes)

@@ -1,1 +1,1 @@
-"""This package holds the suites of built-in benchmarks."""
+"""Holds the suites of built-in benchmarks."""

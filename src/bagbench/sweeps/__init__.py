@@ -1,1 +1,1 @@
-"""This package turns sweep files and words on the command line into the cases that a command measures."""
+"""Turns sweep files and words on the command line into the cases that a command measures."""

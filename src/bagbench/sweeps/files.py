@@ -1,4 +1,4 @@
-"""This module finds a sweep file, checks it, and crosses its lists into cases."""
+"""Finds a sweep file, checks it, and crosses its lists into cases."""
 
 import itertools
 import math
@@ -32,7 +32,7 @@ Grid = dict[str, list[Value]]
 _FindBenchmark = Callable[[str, Callable[[], str]], Benchmark | None]
 
 
-class _Block(NamedTuple):
+class _SweepBlock(NamedTuple):
     """This holds one operator of one [[sweep]] block."""
 
     number: int
@@ -72,7 +72,9 @@ def _read_list(raw: object, read: Reader, place: Callable[[], str]) -> list[Valu
         raise InputError(f"{place()}: {error}") from None
 
 
-def _read_block(file: TomlFile | Words, index: int, block: dict[str, Any], find: _FindBenchmark) -> Iterator[_Block]:
+def _read_block(
+    file: TomlFile | Words, index: int, block: dict[str, Any], find: _FindBenchmark
+) -> Iterator[_SweepBlock]:
     if "op" not in block:
         misspelt = next((key for key in block if key.lower() in ("op", "ops", "operator")), None)
         fix = f"Rename '{misspelt}' to 'op'." if misspelt else f"Add one. {suggest('', built_in())}"
@@ -89,10 +91,10 @@ def _read_block(file: TomlFile | Words, index: int, block: dict[str, Any], find:
                 belongs = f" It belongs to {', '.join(owners)}." if owners else ""
                 raise InputError(f"{place(key)}: {op} has no such axis.{belongs} {suggest(key, known)}")
             grid[key] = _read_list(block[key], known[key], partial(place, key))
-        yield _Block(index, benchmark, grid)
+        yield _SweepBlock(index, benchmark, grid)
 
 
-def _read_blocks(file: TomlFile | Words, find: _FindBenchmark) -> list[_Block]:
+def _read_blocks(file: TomlFile | Words, find: _FindBenchmark) -> list[_SweepBlock]:
     for key in file.content:
         if key not in _TOP_LEVEL:
             fix = "Put it under a [[sweep]] line." if key in known_axes() or key == "op" else suggest(key, _TOP_LEVEL)
@@ -106,7 +108,7 @@ def _read_blocks(file: TomlFile | Words, find: _FindBenchmark) -> list[_Block]:
     return [own for index, block in enumerate(blocks) for own in _read_block(file, index, block, find)]
 
 
-def _required_devices(file: TomlFile | Words, blocks: list[_Block]) -> frozenset[str]:
+def _required_devices(file: TomlFile | Words, blocks: list[_SweepBlock]) -> frozenset[str]:
     """A GPU listed beside "cpu" is used where present. One that stands alone, or under `require`, must be there."""
     listed = (block.grid.get("device", [block.benchmark.defaults["device"]]) for block in blocks)
     required = [device for devices in listed if "cpu" not in devices for device in devices]
@@ -130,7 +132,7 @@ def _mean_entries(axis: Axis | None, swept: list[Value]) -> float:
     return statistics.fmean(count for count in counts if isinstance(count, int))
 
 
-def _check_size(file: TomlFile | Words, blocks: list[_Block]) -> None:
+def _check_size(file: TomlFile | Words, blocks: list[_SweepBlock]) -> None:
     """Check the size before any case is made, since crossing is what takes the time and the memory."""
     sizes = [math.prod(map(len, block.grid.values())) for block in blocks]
     if sum(sizes) > MOST_CASES:
@@ -149,7 +151,7 @@ def _check_size(file: TomlFile | Words, blocks: list[_Block]) -> None:
         )
 
 
-def _cross(file: TomlFile | Words, blocks: list[_Block], maker: CaseMaker) -> Iterator[Case]:
+def _cross(file: TomlFile | Words, blocks: list[_SweepBlock], maker: CaseMaker) -> Iterator[Case]:
     for number, benchmark, grid in blocks:
         try:
             for point in itertools.product(*grid.values()):

@@ -15,7 +15,8 @@ _TOKEN = re.compile(r"[()]|[\w:+.\[\]\\/-]+|(?P<stray>[^ \t])")
 def _holds(node: ast.expr, case_id: str) -> bool:
     is_negated = False
     while isinstance(node, ast.UnaryOp):
-        node, is_negated = node.operand, not is_negated
+        node = node.operand
+        is_negated = not is_negated
     if isinstance(node, ast.BoolOp):
         combine = all if isinstance(node.op, ast.And) else any
         return combine(_holds(value, case_id) for value in node.values) != is_negated
@@ -40,9 +41,11 @@ def keyword_matcher(expression: str) -> Callable[[str], bool]:
             f"-k '{shorten(expression)}' is too long. The limit is {MOST_KEYWORD_OPERATORS} of and, or and not, "
             f"in brackets {DEEPEST_KEYWORD} deep. Use --where, or a smaller sweep."
         )
-    wants_operand, depth = True, 0
+    wants_operand = True
+    depth = 0
     for token in tokens:
-        word, depth = token[0], depth + (token[0] == "(") - (token[0] == ")")
+        word = token[0]
+        depth = depth + (token[0] == "(") - (token[0] == ")")
         if token["stray"] or depth < 0 or wants_operand == (word in ("and", "or", ")")):
             raise _malformed(expression, f"unexpected '{shorten(word)}' at column {token.start() + 1}")
         wants_operand = word in (*_OPERATORS, "(")

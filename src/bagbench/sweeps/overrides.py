@@ -19,7 +19,9 @@ from bagbench.sweeps.where import read_typed
 
 class _Side:
     def __init__(self, name: str, words: Sequence[str], maker: CaseMaker, inspector: Inspector) -> None:
-        self.flag, self.maker, self.inspector = f"--{name}-set", maker, inspector
+        self.flag = f"--{name}-set"
+        self.maker = maker
+        self.inspector = inspector
         self.typed: dict[str, str] = {}
         self.known_axes = {"op"}
         for word in words:
@@ -58,7 +60,9 @@ class _Side:
             return f"{benchmark.name} cannot take this value of {misfit}"
         code = {axis: own for axis, own in case.code.items() if axis in kept and axis not in changes}
         try:
-            found = self.maker.make(benchmark, kept | changes, case.benchmark.data_after(case, changes), code)
+            found = self.maker.make(
+                benchmark, kept | changes, case.benchmark.input_files.data_after(case, changes), code
+            )
         except InputError as error:
             raise InputError(f"{self.flag}: {error}") from None
         if unused := changes.keys() & set(benchmark.unused_axes(found.to_dict())):
@@ -81,7 +85,8 @@ class _Side:
 def _misfit(case: Case, benchmark: Benchmark, carried: set[str]) -> str | None:
     """Find an axis whose value would be lost or misread if the case became one of another operator."""
     for axis in (axis for axis in case if axis != "op"):
-        value, own = case[axis], case.benchmark.axes[axis]
+        value = case[axis]
+        own = case.benchmark.axes[axis]
         if axis not in benchmark.axes and value != own.default:
             return axis
         if axis in carried and benchmark.axes[axis] is not own:
@@ -105,7 +110,8 @@ def _one_to_one(pairs: list[tuple[Case, Case]], dropped: Counter[str]) -> list[t
     for side, other in ((0, "new"), (1, "base")):
         seen: dict[str, Case] = {}
         for pair in kept:
-            first, second = seen.setdefault(pair[side].id, pair[1 - side]), pair[1 - side]
+            first = seen.setdefault(pair[side].id, pair[1 - side])
+            second = pair[1 - side]
             if first is not second:
                 axis = next(axis for axis in first if first[axis] != second.get(axis))
                 raise InputError(
@@ -122,7 +128,8 @@ def with_overrides(sweep: Sweep, base: Sequence[str], new: Sequence[str], inspec
     """
     if not base and not new:
         return sweep
-    pairs, dropped = [], Counter(sweep.dropped)
+    pairs = []
+    dropped = Counter(sweep.dropped)
     with CaseMaker(Path()) as first, CaseMaker(Path()) as second:
         sides = _Side("base", base, first, inspector), _Side("new", new, second, inspector)
         for case in sweep.cases:

@@ -1,13 +1,15 @@
-"""This module makes a case from one value for each key, as a user gave them."""
+"""Makes a case from one value for each key, as a user gave them."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from bagbench.model.benchmark import Benchmark, Point, Sources
+from bagbench.model.benchmark import Benchmark
 from bagbench.model.case import Case
 from bagbench.model.code import Code, names_code
+from bagbench.model.input_files import Sources
+from bagbench.model.parameters import Point
 from bagbench.sweeps.user_code import CodeFinder
 
 
@@ -16,7 +18,8 @@ class CaseMaker(ExitStack):
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        self.finder, self._folder = CodeFinder(folder), folder
+        self.finder = CodeFinder(folder)
+        self._folder = folder
         self._sources: dict[type[Benchmark], Sources] = {}
         self._by_kind: dict[type[Sources], Sources] = {}
 
@@ -26,7 +29,7 @@ class CaseMaker(ExitStack):
 
     def _sources_for(self, benchmark: Benchmark) -> Sources:
         if type(benchmark) not in self._sources:
-            if (kind := benchmark.sources()) not in self._by_kind:
+            if (kind := benchmark.input_files.sources()) not in self._by_kind:
                 self._by_kind[kind] = self.enter_context(kind(self._folder))
             self._sources[type(benchmark)] = self._by_kind[kind]
         return self._sources[type(benchmark)]
@@ -40,5 +43,5 @@ class CaseMaker(ExitStack):
             if key not in code and names_code(point.get(key)):
                 code[key] = self.finder.find(point[key])
                 point[key] = code[key].name
-        point, own_data = self._sources_for(benchmark).resolve(benchmark, point)
+        point, own_data = self._sources_for(benchmark).resolve(benchmark.axes, point)
         return Case(point, own_data or data, code, benchmark)

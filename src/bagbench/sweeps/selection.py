@@ -1,4 +1,4 @@
-"""This module narrows a sweep from the command line."""
+"""Narrows a sweep from the command line."""
 
 import shlex
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -49,7 +49,8 @@ def where_matcher(text: str, own_axes: Collection[str] = ()) -> Callable[[Case],
 
 def _narrowed(sweep: Sweep, where: Sequence[str]) -> Sweep:
     """Narrow the sweep axis by axis, so that the error can name the one that left nothing."""
-    cases, own_axes = sweep.cases, own_axes_of(sweep.cases)
+    cases = sweep.cases
+    own_axes = own_axes_of(sweep.cases)
     for axis, either in [word for text in where if text.strip() for word in _read_words(text, own_axes).items()]:
         kept = tuple(case for case in cases if any(_has(case, axis, value) for value in either))
         if not kept:

@@ -1,4 +1,4 @@
-"""This module splits a sweep between machines. The split depends on the cases alone, so all make the same one."""
+"""Splits a sweep between machines. The split depends on the cases alone, so all make the same one."""
 
 import hashlib
 import heapq
@@ -11,7 +11,8 @@ from bagbench.model.sweep import Shard, Sweep
 from bagbench.units import plural
 
 # Starting a case and compiling one each take about as long as moving this many bytes.
-_FIXED_COST, _COMPILING = 50_000_000, 20_000_000_000
+_FIXED_COST = 50_000_000
+_COMPILING = 20_000_000_000
 
 
 def estimated_cost(case: Case) -> int:
@@ -22,7 +23,8 @@ def estimated_cost(case: Case) -> int:
 def _split(cases: tuple[Case, ...], count: int) -> dict[str, int]:
     """Give the dearest case to the lightest shard. Each device is split on its own, since some machines skip one."""
     costs = {case.id: estimated_cost(case) for case in cases}
-    places, totals = {}, [0] * count
+    places = {}
+    totals = [0] * count
     for device in sorted({case["device"] for case in cases}):
         loads = sorted((0, total, number) for number, total in enumerate(totals))
         for case_id in sorted((case.id for case in cases if case["device"] == device), key=lambda i: (-costs[i], i)):

@@ -1,4 +1,4 @@
-"""This module reads TOML as people type it, and gives errors that point at a line."""
+"""Reads TOML as people type it, and gives errors that point at a line."""
 
 import re
 import sys
@@ -37,13 +37,15 @@ def _tidied(piece: str) -> str:
 
 class TomlFile:
     def __init__(self, path: Path) -> None:
-        self.path, self.title = path, str(path)
+        self.path = path
+        self.title = str(path)
         pieces = _STRING_OR_COMMENT.split(read_text(path, MOST_TOML_BYTES))
         pieces[::2] = map(_tidied, pieces[::2])
         text = "".join(pieces)
         pieces[1::2] = ['"' + "\n" * piece.count("\n") for piece in pieces[1::2]]
         # The lines are kept twice: as typed, and without the content of their strings and comments.
-        self._lines, self._bare_lines = text.split("\n"), "".join(pieces).split("\n")
+        self._lines = text.split("\n")
+        self._bare_lines = "".join(pieces).split("\n")
         self._starts: dict[str, list[int]] = defaultdict(list)
         for number, line in enumerate(self._bare_lines):
             if header := _HEADER.match(line):
@@ -81,7 +83,8 @@ class TomlFile:
 
     def place(self, table: str, index: int, key: str | None = None) -> str:
         """Return `file:line: [[table]] n, key`, with the line left out where it cannot be told."""
-        starts, where = self._starts[table], str(self.path)
+        starts = self._starts[table]
+        where = str(self.path)
         if index < len(starts):
             end = starts[index + 1] if index + 1 < len(starts) else len(self._lines)
             assigned = ((number, self._lines[number].partition("=")[0]) for number in range(starts[index], end))

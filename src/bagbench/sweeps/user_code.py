@@ -1,4 +1,4 @@
-"""This module finds the functions that a sweep names. It never imports them: an inspector tells what they declare."""
+"""Finds the functions that a sweep names. It never imports them: an inspector tells what they declare."""
 
 import os
 from pathlib import Path

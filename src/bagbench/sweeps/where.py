@@ -1,4 +1,4 @@
-"""This module reads words such as `phase=backward threads=1,2` into the values that they allow for each axis."""
+"""Reads words such as `phase=backward threads=1,2` into the values that they allow for each axis."""
 
 import re
 from collections.abc import Collection
@@ -50,7 +50,7 @@ def _built_in_value(axis: str, text: str) -> Value:
             continue
         if isinstance(value, str) and names_code(value) and (not owners or owners[0].axes[axis].takes_code):
             return Code.parse(value).name
-        if owners and owners[0].names_a_file(axis, value):
+        if owners and owners[0].input_files.names_a_file(axis, value):
             raise InputError("a case knows its file by a digest. Copy that from an id, which `bagbench list` shows.")
         return value
     raise errors[0]

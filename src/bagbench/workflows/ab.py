@@ -29,10 +29,13 @@ def paired_plan(sweep: Sweep, sides: Sequence[Variant], settings: Settings) -> P
 
 
 def paired_runs(engine: Engine) -> list[Run]:
-    runs, pairing = new_runs(engine), secrets.token_hex(8)
+    runs = new_runs(engine)
+    pairing = secrets.token_hex(8)
     variants = [pool.variant for pool in engine.pools]
     for run, side, label in zip(runs, ("base", "new"), side_names(variants, runs), strict=True):
-        run.pairing, run.side, run.label = pairing, side, label
+        run.pairing = pairing
+        run.side = side
+        run.label = label
     return runs
 
 

@@ -1,4 +1,4 @@
-"""This module turns a history's files into snapshots, on several cores if they are large."""
+"""Turns a history's files into snapshots, on several cores if they are large."""
 
 import copyreg
 import gc

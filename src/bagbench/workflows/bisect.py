@@ -80,7 +80,8 @@ class Search:
     def run(self, out_dir: Path, restart: bool = False) -> Bisection:
         folder = out_dir / f"bisect-{self._key()}"
         ensure_writable(folder / ".search.json")
-        journal, order = Journal(folder / ".search.json", restart), range(len(self.builds))
+        journal = Journal(folder / ".search.json", restart)
+        order = range(len(self.builds))
         broken: dict[int, str] = {}  # The journal does not keep these, since an install may work the next time.
         while True:
             states = {

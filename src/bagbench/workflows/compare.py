@@ -12,7 +12,8 @@ from bagbench.judge.thresholds import DEFAULT_THRESHOLD, FOREIGN_THRESHOLD, Thre
 
 
 def compare_files(base: PathLike, new: PathLike, thresholds: Thresholds) -> Comparison:
-    before, after = read_newest(Path(base)), read_newest(Path(new))
+    before = read_newest(Path(base))
+    after = read_newest(Path(new))
     return Comparison(under_new_names(before, after), after, thresholds)
 
 

@@ -20,10 +20,10 @@ from bagbench.model.case import Case
 from bagbench.model.settings import Settings
 from bagbench.model.sweep import Sweep
 from bagbench.model.variant import Variant
-from bagbench.render.describing import of_comparison
-from bagbench.render.explanation import Account, Explanation, Script
+from bagbench.render.explanation import Account, Explanation, ScriptFile
 from bagbench.render.progress import ProgressBar
 from bagbench.render.script import reproducer
+from bagbench.render.verdict_sets import of_comparison
 from bagbench.stats.profiles import (
     Turns,
     contributions,
@@ -76,12 +76,12 @@ class _Profiler:
                 self.allocated[subject] = traced.value
         return len(taken)
 
-    def _write_scripts(self, group: Group, allocator: str) -> dict[str, Script]:
+    def _write_scripts(self, group: Group, allocator: str) -> dict[str, ScriptFile]:
         base, new = (reproducer(subject.case, allocator) for subject in group.subjects)
         texts = {"both": new} if base == new else {"base": base, "new": new}
         stem = _stem(group.subjects[1].case)
         paths = {side: self.folder / (f"{stem}.py" if side == "both" else f"{stem}.{side}.py") for side in texts}
-        scripts = {side: Script(paths[side], text) for side, text in texts.items() if text}
+        scripts = {side: ScriptFile(paths[side], text) for side, text in texts.items() if text}
         for script in scripts.values():
             write_text(script.path, script.text)
         return scripts
@@ -113,7 +113,9 @@ def explain(
     comparison = measure_pair(sweep, sides, settings, thresholds, budget, folder)
     timed = set(comparison.compared["id"])
     cases = tuple(case for case in sweep.cases if case.id in timed)
-    accounts, problems, counts = {}, {}, {}
+    accounts = {}
+    problems = {}
+    counts = {}
     if cases:
         profiler = _Profiler(folder)
         plan = Plan(replace(sweep, cases=cases), sides, replace(settings, processes=_PAIRS))

@@ -27,13 +27,13 @@ from bagbench.model.settings import Settings
 from bagbench.model.sweep import Sweep
 from bagbench.model.variant import Variant
 from bagbench.model.verdict import LARGE_SLOWDOWN, Kind, Verdict
-from bagbench.render.describing import describe_side, ids_to_reproduce, of_comparison, of_history
 from bagbench.render.headline import where_to_start
 from bagbench.render.overview import Overview, View
+from bagbench.render.verdict_sets import describe_side, ids_to_reproduce, of_comparison, of_history
 from bagbench.sweeps.files import load_sweep
 from bagbench.units import format_change, plural
 from bagbench.workflows.ab import measure_pair
-from bagbench.workflows.report import Archive, views_up_to
+from bagbench.workflows.report import RunArchive, views_up_to
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,8 @@ def _against_history(view: View, tonight: Run, views: list[View]) -> VerdictSet:
 
     A case that tonight ran on another kind of machine is not missing: that machine's history judges it.
     """
-    verdicts, here = view.verdicts or of_history(view.history), view.history.last.outcomes
+    verdicts = view.verdicts or of_history(view.history)
+    here = view.history.last.outcomes
     pasts = (other.history.series.snapshots[-1 - other.history.window : -1] for other in views if other is not view)
     elsewhere = {case_id for past in pasts for snapshot in past for case_id in snapshot.measured}
     records = (v for v in verdicts.records if v.id in here or v.id not in tonight.outcomes)
@@ -73,12 +74,12 @@ def _suspect_sweep(tonight: Run, ids: list[str], named: Sweep | None) -> Sweep:
     """Build a sweep of the suspects. A stored case is whole, unless it needs files or code that only a sweep names."""
     cases = [tonight.outcomes[case_id].case for case_id in ids]
     known = {case.id: case for case in named.cases} if named else {}
-    if any(case.benchmark.needs_data(case) and case.id not in known for case in cases):
+    if any(case.benchmark.input_files.needs_data(case) and case.id not in known for case in cases):
         # Without an inspector this runs nothing, and no case with code is taken from it.
         known = {case.id: case for case in load_sweep(tonight.source or tonight.sweep).cases if not case.code} | known
 
     def whole(case: Case) -> Case:
-        if not (case.code_names or case.benchmark.needs_data(case)):
+        if not (case.code_names or case.benchmark.input_files.needs_data(case)):
             return case
         found = known.get(case.id) or known.get(case.with_values(flush_l2=False).id)
         if not found or (case.is_users_own and found.to_dict() != case.to_dict()):
@@ -121,7 +122,8 @@ def _edited(measured: Outcome, comparison: Comparison, past_code: Collection[tup
 
 def _slow_on_both_sides(measured: Outcome, first: Verdict, second: Verdict) -> str:
     """A digest cannot see an edit to a data file or to an extension's source, but the times still show a large one."""
-    before, now = first.base_seconds or math.inf, second.new_seconds or 0
+    before = first.base_seconds or math.inf
+    now = second.new_seconds or 0
     is_slow = measured.case.code_names and now >= LARGE_SLOWDOWN * before
     return (
         f"both sides take {now / before:.1f} times as long as before, so your own code may be the cause"
@@ -165,7 +167,8 @@ def _confirmed(
             f"The suspects could not be measured again, so their first verdicts stand: {explain_failure(error)[0]}"
         )
         return _left_unconfirmed(verdicts, suspects, warning)
-    paired, repeated = of_comparison(comparison), comparison.new.environment
+    paired = of_comparison(comparison)
+    repeated = comparison.new.environment
 
     def why_not_cleared(second: Verdict) -> str:
         own = tonight.outcomes[second.id]
@@ -193,7 +196,7 @@ def _confirmed(
 
 def run_gate(
     tonight: Run,
-    archive: Archive,
+    archive: RunArchive,
     stable: Run | None,
     entries: Sequence[Acceptance],
     confirmation: Confirmation | None,
@@ -203,7 +206,8 @@ def run_gate(
 ) -> Overview:
     views = views_up_to(tonight, archive, thresholds, window)
     sets = [_against_history(view, tonight, views) for view in views]
-    bases, builds = [sets[0].base], [snapshot.version for snapshot in archive.snapshots]
+    bases = [sets[0].base]
+    builds = [snapshot.version for snapshot in archive.snapshots]
     if stable:
         sets.append(of_comparison(_against_stable(stable, tonight, thresholds)))
         bases.append(sets[-1].base)

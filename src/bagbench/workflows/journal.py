@@ -47,7 +47,8 @@ class Journal:
             try:
                 self._read()
             except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
-                self.steps, self.comparisons = defaultdict(dict), 0
+                self.steps = defaultdict(dict)
+                self.comparisons = 0
                 warn([f"{path} cannot be read, so the search starts again."])
 
     def _read(self) -> None:

@@ -1,4 +1,4 @@
-"""This module keeps an engine's results on disk while it works, so that an interrupted run can still be read."""
+"""Keeps an engine's results on disk while it works, so that an interrupted run can still be read."""
 
 import sys
 import time
@@ -77,7 +77,8 @@ class Recorder:
     """
 
     def __init__(self, engine: Engine, runs: Sequence[Run]) -> None:
-        self._engine, self._runs = engine, runs
+        self._engine = engine
+        self._runs = runs
         self._due = 0.0
 
     def __enter__(self) -> "Recorder":

@@ -1,4 +1,4 @@
-"""This module turns files and folders into an overview of one run, of a comparison, or of a history."""
+"""Turns files and folders into an overview of one run, of a comparison, or of a history."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -20,15 +20,15 @@ from bagbench.judge.status import ExitStatus
 from bagbench.judge.thresholds import Thresholds
 from bagbench.judge.verdict_set import VerdictSet
 from bagbench.model.run import NotARun, Run
-from bagbench.render.describing import of_comparison, of_history
 from bagbench.render.headline import headline
 from bagbench.render.overview import Overview, View
+from bagbench.render.verdict_sets import of_comparison, of_history
 from bagbench.units import plural
 from bagbench.workflows.archive_reading import read_snapshots, snapshots_by_key
 
 
 @dataclass
-class Archive:
+class RunArchive:
     # The keys make a copy of a run count once.
     runs: dict[tuple[str, str], list[Snapshot]] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
@@ -48,7 +48,8 @@ class Archive:
         self._keep(run.path, *snapshots_by_key(run))
 
     def add_folder(self, folder: Path) -> None:
-        others, files = [], candidate_files(folder)
+        others = []
+        files = candidate_files(folder)
         for file, found in zip(files, read_snapshots(files), strict=True):
             if isinstance(found, NotARun):
                 others.append(file.name)
@@ -91,7 +92,7 @@ def view_of(series: Series, thresholds: Thresholds, window: int) -> View:
     )
 
 
-def views_up_to(tonight: Run, archive: Archive, thresholds: Thresholds, window: int) -> list[View]:
+def views_up_to(tonight: Run, archive: RunArchive, thresholds: Thresholds, window: int) -> list[View]:
     """Return the series that tonight's run is part of, up to it. The archive gets a warning of every other run."""
     archive.add(tonight)
     parts = archive.runs[tonight.key]
@@ -137,7 +138,7 @@ def _of_verdict_file(path: Path, thresholds: Thresholds) -> Overview | None:
     return Overview(verdicts, [], [f"The runs behind {path} are not at hand, so only its verdicts are shown."])
 
 
-def _direct_pair(archive: Archive, named: bool) -> Iterator[Snapshot]:
+def _direct_pair(archive: RunArchive, named: bool) -> Iterator[Snapshot]:
     """Yield the newest run and its `ab` partner, or else the only two runs, if they are alike or named."""
     runs = [parts[0] for parts in archive.runs.values() if parts]
     pairing = max(runs, key=made_at).run.pairing
@@ -150,9 +151,10 @@ def _direct_pair(archive: Archive, named: bool) -> Iterator[Snapshot]:
         yield from in_build_order(runs)
 
 
-def _about_the_judged_run(archive: Archive, views: list[View]) -> Iterator[str]:
+def _about_the_judged_run(archive: RunArchive, views: list[View]) -> Iterator[str]:
     """Warn that the conclusion is about the last build of the first series, where the reader may expect another."""
-    series, last = views[0].history.series, views[0].history.last
+    series = views[0].history.series
+    last = views[0].history.last
     if made_at(newest := max(series.snapshots, key=made_at)) > made_at(last):
         yield (
             f"The conclusion is about the last build, {last.label}. The newest run, {newest.run.path}, is of the "
@@ -174,7 +176,8 @@ def _with_regressions(views: list[View], window: int) -> list[View]:
 
 def _with_machines(views: list[View], troubled: list[View]) -> VerdictSet | None:
     """Where there are several series, the conclusion names its own machine, and every other that has a regression."""
-    first, verdicts = views[0], views[0].verdicts
+    first = views[0]
+    verdicts = views[0].verdicts
     if not verdicts or len(views) == 1:
         return verdicts
     own = [] if first.is_pair else [f"That is on {first.name}"]
@@ -186,7 +189,7 @@ def _with_machines(views: list[View], troubled: list[View]) -> VerdictSet | None
 
 def read_overview(paths: Sequence[Path], thresholds: Thresholds, window: int) -> tuple[Overview, list[Path]]:
     """Return the overview, and the files that were read."""
-    archive = Archive()
+    archive = RunArchive()
     for path in paths:
         try:
             archive.add_folder(path) if path.is_dir() else archive.add(read_run(path))

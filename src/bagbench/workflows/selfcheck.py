@@ -20,6 +20,7 @@ from bagbench.model.settings import Settings
 from bagbench.model.suite import suites
 from bagbench.model.sweep import Sweep
 from bagbench.model.variant import Variant
+from bagbench.model.verdict import Kind
 from bagbench.render.selfcheck import ClockCheck, Findings, Resolution
 from bagbench.workflows.ab import paired_plan, paired_runs
 from bagbench.workflows.recording import record
@@ -36,7 +37,7 @@ def _resolution(base: Run, new: Run) -> Resolution:
     frame = Comparison(base, new, Thresholds(limits)).compared
     planted = frame["seed"].map(dict(enumerate(_PLANTED)))
     untouched = frame[planted == 0]
-    caught = (frame["verdict"] == "slower")[planted > 0].groupby(planted)
+    caught = (frame["verdict"] == Kind.SLOWER.value)[planted > 0].groupby(planted)
     return Resolution(
         same_build=Counter(untouched["verdict"]),
         caught={float(size): (int(hits.sum()), len(hits)) for size, hits in caught},

@@ -1,4 +1,4 @@
-"""This module measures how fast a device copies memory, which is the ceiling for a case's GB/s."""
+"""Measures how fast a device copies memory, which is the ceiling for a case's GB/s."""
 
 from functools import partial
 
@@ -7,7 +7,9 @@ import torch
 from bagbench.engine.worker.clocks import CpuClock, CudaClock, l2_bytes
 
 # A buffer must outgrow the cache, and still be quick to allocate and copy.
-_CACHES_IN_A_BUFFER, _SMALLEST, _LARGEST = 3, 64 * 2**20, 512 * 2**20
+_CACHES_IN_A_BUFFER = 3
+_SMALLEST = 64 * 2**20
+_LARGEST = 512 * 2**20
 _REPEATS = 4  # The first copy may be cold, and each further one costs time.
 
 

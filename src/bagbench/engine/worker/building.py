@@ -1,4 +1,4 @@
-"""This module builds a case's operator, and turns an exception into what the parent is told."""
+"""Builds a case's operator, and turns an exception into what the parent is told."""
 
 import random
 import re
@@ -36,7 +36,8 @@ def build(case: Case) -> Operator:
 
 
 def _about_user_code(error: BaseException, case: Case, own: UserFunction, is_building: bool) -> Refusal:
-    name, text = own.code.attribute, describe_error(error).rstrip(".")
+    name = own.code.attribute
+    text = describe_error(error).rstrip(".")
     if isinstance(error, WrongForm):
         return Refusal("code", f"{own.place()}: {name}: {error}.")
     if isinstance(error, WrongResult):

@@ -55,14 +55,16 @@ class CudaClock:
     _CALIBRATION_CYCLES = 2_000_000  # At about a millisecond, the spin dwarfs the events' own cost.
     _EMPTY_PAIRS = 9  # This balances a steady median against the time to calibrate.
     # Choices: a wait counts as unexplained beyond this multiple of the device time, plus a synchronisation's latency.
-    _WAIT_FACTOR, _WAIT_LATENCY = 1.25, 30e-6
+    _WAIT_FACTOR = 1.25
+    _WAIT_LATENCY = 30e-6
 
     def __init__(self, devices: Sequence[str], flush_l2: bool) -> None:
         self.devices = [torch.device(device) for device in dict.fromkeys(devices)]
         sizes = {device: l2_bytes(device) for device in self.devices if flush_l2}
         # A buffer is twice the cache's size, since the cache's replacement is not strictly oldest first.
         self.flush_buffers = [torch.empty(2 * size, dtype=torch.int8, device=device) for device, size in sizes.items()]
-        self.cycles_per_second, self.event_seconds = 0.0, 0.0
+        self.cycles_per_second = 0.0
+        self.event_seconds = 0.0
 
     def _synchronize(self) -> None:
         for device in self.devices:
@@ -93,7 +95,8 @@ class CudaClock:
 
     def calibrate(self) -> None:
         """Call this once the GPU is warm and before any sample. An idle GPU counts cycles several times as slowly."""
-        self.cycles_per_second, self.event_seconds = self._calibrate_spin(), 0.0
+        self.cycles_per_second = self._calibrate_spin()
+        self.event_seconds = 0.0
         self.event_seconds = statistics.median(
             self._device([lambda: None], 0.0, 0.0)[0] for _ in range(self._EMPTY_PAIRS)
         )
@@ -129,7 +132,8 @@ class CudaClock:
 
     def _device(self, calls: Sequence[Call], wall: float, extra: float) -> tuple[float, bool]:
         """A spinning kernel holds the stream while the host queues the work, so launch gaps are left out."""
-        total, gaps = 0.0, False
+        total = 0.0
+        gaps = False
         for span in self._spans(calls):
             self._flush()
             self._spin((2 * min(wall * len(span), 5e-3) + 2e-4) * self.cycles_per_second)

@@ -1,4 +1,4 @@
-"""This module finds how much of a sample's time the worker was kept from its core. Only Linux tells.
+"""Finds how much of a sample's time the worker was kept from its core. Only Linux tells.
 
 A thread that never slept either ran or was kept from running, by other programs or by the hypervisor, so its CPU time
 is its own time. A thread that slept owns its sleep too, so only its waits in the scheduler's queue are taken off.

@@ -1,4 +1,4 @@
-"""This module makes an operator of what a user's benchmark returns: a bare call or a Workload."""
+"""Makes an operator of what a user's benchmark returns: a bare call or a Workload."""
 
 import inspect
 import numbers
@@ -52,7 +52,8 @@ def _require_close(actual: torch.Tensor, expected: torch.Tensor, tolerance: floa
         tolerance = max(_usual_tolerance(own.real.dtype) for own in (actual, expected))
     if tolerance or actual.dtype != expected.dtype:
         wide = torch.complex128 if actual.is_complex() or expected.is_complex() else torch.float64
-        actual, expected = actual.to(wide), expected.to(wide)
+        actual = actual.to(wide)
+        expected = expected.to(wide)
     # A sum that nearly cancels has the error of its terms, for which the typical value stands in.
     sizes = expected[expected.isfinite() & (expected != 0)].abs() if tolerance else expected.new_empty(0)
     typical = float(sizes.median()) if len(sizes) else 0.0
@@ -82,7 +83,8 @@ class DeclaredOperator(Operator):
                 raise WrongForm(f"its {name} is {value!r}, but must be a number that is not negative")
         if inspect.isgeneratorfunction(workload.call) or inspect.iscoroutinefunction(workload.call):
             raise WrongForm("its call has `yield` or `async`, so calling it does no work. Return a plain function")
-        self.calls, self.has_reference = [workload.call], workload.reference is not None
+        self.calls = [workload.call]
+        self.is_checked = workload.reference is not None
         self.bytes_moved = None if workload.bytes is None else int(workload.bytes)
 
     def check(self) -> None:
@@ -96,7 +98,7 @@ class DeclaredOperator(Operator):
             _require_close(_dense(actual, what), _dense(wanted, "the reference"), self.workload.tolerance, what)
 
     def recheck(self) -> None:
-        if self.has_reference:
+        if self.is_checked:
             self.check()
 
 

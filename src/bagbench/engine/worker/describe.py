@@ -1,4 +1,4 @@
-"""This module describes the build and the GPUs, as the worker sees them."""
+"""Describes the build and the GPUs, as the worker sees them."""
 
 import hashlib
 import platform

@@ -1,4 +1,4 @@
-"""This module splits a call's time by Python function, with cProfile. Nothing here is ever a timed sample."""
+"""Splits a call's time by Python function, with cProfile. Nothing here is ever a timed sample."""
 
 import cProfile
 import re
@@ -21,7 +21,7 @@ _BUILT_IN = re.compile(
 )
 
 
-class _Cost(NamedTuple):
+class _ProfilerCost(NamedTuple):
     """The profiler adds these seconds for each call."""
 
     to_callee: float
@@ -50,7 +50,7 @@ def _nothing() -> None:
     pass
 
 
-def _calibrate() -> _Cost:
+def _calibrate() -> _ProfilerCost:
     """Each figure is the best of three, since a stall can only add to it."""
 
     def cost(call: Call) -> tuple[float, float]:
@@ -63,13 +63,14 @@ def _calibrate() -> _Cost:
         return added / len(calls), min(loop.totaltime - loop.inlinetime, added) / len(calls)
 
     whole, to_callee = cost(_nothing)
-    return _Cost(to_callee, whole - to_callee, cost(sys.getrecursionlimit)[0])
+    return _ProfilerCost(to_callee, whole - to_callee, cost(sys.getrecursionlimit)[0])
 
 
 @cache
 def _short_path(file: str) -> str:
     """Return the path as it is imported, which is the same in every build."""
-    path, package = Path(file), Path(file).parent
+    path = Path(file)
+    package = Path(file).parent
     while (package / "__init__.py").exists() and package != package.parent:
         package = package.parent
     return path.relative_to(package).as_posix()
@@ -94,7 +95,7 @@ def _native_name(entry: Any) -> str | None:
     return None if is_pythons else name
 
 
-def _self_seconds(entry: Any, cost: _Cost) -> float:
+def _self_seconds(entry: Any, cost: _ProfilerCost) -> float:
     seconds = entry.inlinetime - entry.callcount * cost.to_callee
     for callee in entry.calls or ():
         if not isinstance(callee.code, str):
@@ -112,14 +113,16 @@ def by_function(next_calls: Callable[[], Sequence[Call]], settle: Callable[[], o
     A function that calls no native one is taken from a second profile that ignores built-ins, and so disturbs less.
     `settle` waits for the device.
     """
-    cost, count = _calibrate(), len(warm_up := next_calls())
+    cost = _calibrate()
+    count = len(warm_up := next_calls())
     _profile(warm_up, True)
     profiles = []
     for builtins in (True, False):
         settle()
         profiles.append(_profile(next_calls(), builtins))
     found: dict[str, Any] = {kind: defaultdict(lambda: [0.0, 0.0]) for kind in ("function", "native")}
-    light, found["lines"] = {entry.code: entry for entry in profiles[1]}, {}
+    light = {entry.code: entry for entry in profiles[1]}
+    found["lines"] = {}
     for entry in profiles[0]:
         if native := _native_name(entry):
             found["native"][native][0] += (entry.inlinetime - entry.callcount * cost.of_built_in / 2) / count

@@ -34,7 +34,8 @@ def _pin(cores: list[int]) -> None:
 
 class Handlers:
     def __init__(self) -> None:
-        self.yardstick, self._imported = Yardstick(), memory.Meter()
+        self.yardstick = Yardstick()
+        self._imported = memory.Meter()
         self._cases: dict[int, HeldCase] = {}
         self._slot = 0
         self._active: HeldCase | None = None  # The process has this case's settings, or else the baseline.

@@ -28,7 +28,7 @@ _TIME_SLICE_SECONDS = 0.003  # Linux lets a thread run for about this long while
 _MOST_ATTEMPTS = 3
 
 
-class Load(NamedTuple):
+class SampleLoad(NamedTuple):
     """These seconds of one sample add up to the last three fields of `protocol.Samples`."""
 
     elapsed: float
@@ -42,7 +42,8 @@ class HeldCase:
     failure: BaseException  # Its frames hold the case's tensors, which a meter must see being freed.
 
     def __init__(self, case: Case, state: ProcessState) -> None:
-        self.case, self.gpus = case, case.devices if case.on_cuda else []
+        self.case = case
+        self.gpus = case.devices if case.on_cuda else []
         self.may_compile = bool(case.code) or case.benchmark.compiles(case)
         self.ranks = case.benchmark.ranks(case)
         self._state = state
@@ -66,7 +67,8 @@ class HeldCase:
         meter = memory.Meter(self.gpus)
         if self.case.code:
             meter.held = meter.on_gpus() if self.gpus else imported_bytes
-            self._meter, self._held_before = meter, meter.held
+            self._meter = meter
+            self._held_before = meter.held
         self.operator, exact = memory.build_and_measure(partial(building.build, self.case), meter)
         return exact
 
@@ -81,13 +83,14 @@ class HeldCase:
             self.operator.check()
         elif self.may_compile:
             self.operator.calls[0]()
-        check_seconds, operator = time.perf_counter() - start, self.operator
+        check_seconds = time.perf_counter() - start
+        operator = self.operator
         has_events = self.gpus and self.ranks == 1  # Each of several ranks waits for its own GPU.
         self.clock = CudaClock(self.gpus, bool(case.get("flush_l2"))) if has_events else CpuClock()
         self._rotation = itertools.count()
         counts = len(operator.calls), operator.lookups, operator.bytes_moved
         return protocol.Prepared(
-            operator.digest, *counts, operator.has_reference, digests, exact, check_seconds, dict(operator.chosen)
+            operator.digest, *counts, operator.is_checked, digests, exact, check_seconds, dict(operator.chosen)
         )
 
     def next_calls(self, count: int) -> list[Call]:
@@ -109,12 +112,15 @@ class HeldCase:
         """Return the time of one call. The first batches stay cold, since timing starts with them."""
         calls = self.operator.calls
         later = itertools.cycle(calls[len(calls) // 2 :])
-        start, done, fastest = time.perf_counter(), 0, math.inf
+        start = time.perf_counter()
+        done = 0
+        fastest = math.inf
         least = _WARM_UP_SECONDS["cuda" if self.gpus else "cpu"]
         while True:
             count = min(max(done // 2, 1), 32)
             fastest = min(fastest, self.clock.wall(list(itertools.islice(later, count))))
-            done, spent = done + count, time.perf_counter() - start
+            done = done + count
+            spent = time.perf_counter() - start
             if spent > least and done >= (_WARM_UP_CALLS if settles_caches and fastest < _SLOW_CALL_SECONDS else 2):
                 self.clock.calibrate()
                 return fastest
@@ -124,7 +130,7 @@ class HeldCase:
         """The first sample makes the watch, since by then the warm-up has started the case's threads."""
         return CoreWatch(all_threads=self.case["threads"] > 1)
 
-    def sample(self, calls: int, rewarm: int, slowdown: float) -> tuple[protocol.Sample, Load]:
+    def sample(self, calls: int, rewarm: int, slowdown: float) -> tuple[protocol.Sample, SampleLoad]:
         """The waits of several threads cannot be taken off, so a short sample that had some is taken again."""
         for _ in range(_MOST_ATTEMPTS):
             sample, load = self._attempt(calls, rewarm, slowdown)
@@ -134,7 +140,7 @@ class HeldCase:
                 break
         return sample, load
 
-    def _attempt(self, calls: int, rewarm: int, slowdown: float) -> tuple[protocol.Sample, Load]:
+    def _attempt(self, calls: int, rewarm: int, slowdown: float) -> tuple[protocol.Sample, SampleLoad]:
         """The untimed calls win back the caches from the yardstick and the other subjects."""
         watch = self._watch
         untimed = self.next_calls(rewarm)
@@ -153,7 +159,7 @@ class HeldCase:
         threads = self.case["threads"]
         # Waiting for the case's own threads is not the machine's doing, so only time without any of them counts.
         preempted = max(min(spent.waited / threads, elapsed - spent.cpu / threads), taken_off)
-        return sample | self.operator.own_times(calls), Load(elapsed, preempted, taken_off)
+        return sample | self.operator.own_times(calls), SampleLoad(elapsed, preempted, taken_off)
 
     def release(self, collect: Callable[[], object]) -> bool:
         """Free the case, and tell whether a user's code kept some of what it allocated."""

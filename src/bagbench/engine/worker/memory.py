@@ -1,4 +1,4 @@
-"""This module measures the bytes that torch's allocator holds for a case. Nothing here happens during a timed call."""
+"""Measures the bytes that torch's allocator holds for a case. Nothing here happens during a timed call."""
 
 import itertools
 import math
@@ -55,7 +55,9 @@ class Meter:
     """A meter counts the bytes held on these GPUs, or on the CPU if there are none."""
 
     def __init__(self, gpus: Sequence[str] = (), held: float = 0) -> None:
-        self.gpus, self.held, self.peak = gpus, held, held
+        self.gpus = gpus
+        self.held = held
+        self.peak = held
 
     def on_gpus(self) -> int:
         return sum(_bytes_on(gpu, "current") for gpu in self.gpus)
@@ -75,7 +77,8 @@ class Meter:
             with _cpu_allocations() as sizes:
                 yield
             levels = list(itertools.accumulate(sizes, initial=self.held))
-            self.held, self.peak = levels[-1], max(levels)
+            self.held = levels[-1]
+            self.peak = max(levels)
 
 
 def build_and_measure(build: Callable[[], _Built], meter: Meter) -> tuple[_Built, dict[str, float]]:

@@ -1,4 +1,4 @@
-"""This module runs calls under torch.profiler. Nothing here is ever a timed sample."""
+"""Runs calls under torch.profiler. Nothing here is ever a timed sample."""
 
 import json
 import re
@@ -66,7 +66,8 @@ def self_times(warm_up: Sequence[Call], calls: Sequence[Call], gpus: Sequence[st
         kind: defaultdict(lambda: [0.0, 0.0]) for kind in ("operator", "kernel")
     }
     for event in _without_annotations(events):
-        on_host, start = event.device_type.name == "CPU", event.time_range.start
+        on_host = event.device_type.name == "CPU"
+        start = event.time_range.start
         is_inside = start >= region.start and (start <= region.end or not on_host)
         if is_inside and event.name != _REGION and not _AUTOGRAD.fullmatch(event.name):
             entry = found["operator" if on_host else "kernel"][event.name]

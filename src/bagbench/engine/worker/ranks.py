@@ -38,7 +38,7 @@ _LACKS_A_FEATURE = 4  # A rank exits with this status if its build does not supp
 _METHOD = -1  # This code announces a call of a method. Any other is the number of a timed call.
 
 
-class Shard(Protocol):
+class RankPart(Protocol):
     """This is one rank's part of a case."""
 
     calls: list[Call]  # Every rank must make the same one at the same time.
@@ -74,7 +74,9 @@ class Member:
             for thread in _threads() - earlier:
                 with contextlib.suppress(OSError):
                     os.sched_setscheduler(thread, os.SCHED_BATCH, os.sched_param(0))
-        self.rank, self.size, self._code = rank, size, torch.zeros(1, dtype=torch.int64)
+        self.rank = rank
+        self.size = size
+        self._code = torch.zeros(1, dtype=torch.int64)
         self.shard: Any = None
 
     def agree(self, code: int = 0) -> int:
@@ -91,12 +93,14 @@ class Member:
                     os.sched_setaffinity(thread, cores[self.rank :: self.size])
         torch.set_num_threads(threads)
         self._build = partial(pkgutil.resolve_name(name), argument)
-        self.shard, self._rotation = self._build(), itertools.count()
+        self.shard = self._build()
+        self._rotation = itertools.count()
         self._profiler = CaseProfiler(self._next_calls, CpuClock().wall, self.shard.gpus)
 
     def measure_memory(self) -> dict[str, float]:
         """Build the shard again under a meter, which then sees none of the messages between the ranks."""
-        gpus, self.shard = self.shard.gpus, None
+        gpus = self.shard.gpus
+        self.shard = None
         gc.collect()
         self.shard, exact = memory.build_and_measure(self._build, memory.Meter(gpus))
         return exact
@@ -192,7 +196,7 @@ class Leader:
                 raise type(result)(f"{result} (on rank {rank})")
         return results
 
-    def build(self, shard: Callable[[Any], Shard], argument: Any) -> None:
+    def build(self, shard: Callable[[Any], RankPart], argument: Any) -> None:
         """Build a shard on every rank, each on its own share of this worker's cores."""
         cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
         self.everywhere("build", f"{shard.__module__}:{shard.__name__}", argument, cores, torch.get_num_threads())
@@ -218,7 +222,9 @@ def leader_of(size: int) -> Leader:
 
 def act_as_agent() -> None:
     """On each rank of torchrun but the first, start a fresh process for each of rank 0's workers."""
-    store, rank, number = rendezvous.torchrun_store(), int(os.environ["RANK"]), 1
+    store = rendezvous.torchrun_store()
+    rank = int(os.environ["RANK"])
+    number = 1
     started = []
     while not store.check(["done"]):
         if store.check([f"start/{number}"]):

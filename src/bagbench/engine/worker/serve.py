@@ -25,7 +25,8 @@ def serve(parent: int, role: list[str]) -> None:
         ranks.main(*role)
         os._exit(0)
     # A user's code may print or read, and must not reach the pipes.
-    requests, replies = os.fdopen(os.dup(0), encoding="ascii"), os.fdopen(os.dup(1), "w", encoding="ascii")
+    requests = os.fdopen(os.dup(0), encoding="ascii")
+    replies = os.fdopen(os.dup(1), "w", encoding="ascii")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     print(f"\n{TIED_MARK}", file=replies, flush=True)

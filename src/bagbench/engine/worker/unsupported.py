@@ -1,4 +1,4 @@
-"""This module tells a feature that a build lacks, or a GPU that is full or taken, from a fault."""
+"""Tells a feature that a build lacks, or a GPU that is full or taken, from a fault."""
 
 import re
 
@@ -36,7 +36,8 @@ def why_gpu_is_lacking(error: BaseException) -> str | None:
 
 def is_unsupported(error: Exception) -> bool:
     """Tell whether the build says that it lacks a feature. Any other error is a failure, that of a compiler too."""
-    kind, text = type(error), str(error).strip()
+    kind = type(error)
+    text = str(error).strip()
     if kind.__module__.startswith(_COMPILER):
         cannot_trace = kind.__name__ == "Unsupported" and not _BROKEN.search(text)
         return cannot_trace or _NO_SPARSE_LOWERING.search(text) is not None

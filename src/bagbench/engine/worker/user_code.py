@@ -1,4 +1,4 @@
-"""This module imports a user's function, and says where in their file a fault lies."""
+"""Imports a user's function, and says where in their file a fault lies."""
 
 import ast
 import hashlib
@@ -51,7 +51,8 @@ class UserFunction:
 
     def _definition(self) -> int | None:
         """Find the line that binds the name, which is the only line known for an operator from C++."""
-        name, lines = self.code.attribute.partition(".")[0], []
+        name = self.code.attribute.partition(".")[0]
+        lines = []
         with suppress(OSError, SyntaxError, ValueError):
             for node in ast.walk(ast.parse(self.file.read_bytes() if self.file else "")):
                 is_bound = isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store)
@@ -109,7 +110,8 @@ def _neighbours(code: Code, file: Path, known: set[str]) -> bytes:
     """Return the source of the modules that came with the file, from its folder or its package."""
     sources = []
     for name in sorted(sys.modules.keys() - known):
-        top, own = name.partition(".")[0], getattr(sys.modules[name], "__dict__", {}).get("__file__")
+        top = name.partition(".")[0]
+        own = getattr(sys.modules[name], "__dict__", {}).get("__file__")
         if top in known or not isinstance(own, str) or (path := Path(own)) == file or not path.is_file():
             continue
         is_beside = path.parent == file.parent or path.is_relative_to(file.parent / top)
@@ -121,7 +123,8 @@ def _neighbours(code: Code, file: Path, known: set[str]) -> bytes:
 @cache
 def _import(code: Code) -> tuple[ModuleType, Path | None, str]:
     """Return the module, its file and its digest. `code` has no attribute here, so that each file is imported once."""
-    file, known = Path(code.path).resolve() if code.path else None, set(sys.modules)
+    file = Path(code.path).resolve() if code.path else None
+    known = set(sys.modules)
     # At the end of the path, a neighbour such as profile.py cannot take the place of a module that torch needs.
     if (folder := str(file.parent) if file else code.folder) not in sys.path:
         sys.path.append(folder)

@@ -1,4 +1,4 @@
-"""This module gathers all that the page tells of each case. templates/page/types.d.ts describes the keys."""
+"""Gathers all that the page tells of each case. templates/page/types.d.ts describes the keys."""
 
 from typing import Any
 
@@ -59,7 +59,9 @@ def _past(view: View, case_id: str) -> dict[str, Any] | None:
     history = view.history
     if view.is_pair or not (trend := history.trends.get(case_id)):
         return None
-    rows, column, chain = history.rows_of(case_id), history.series.column[case_id], history.chains[case_id]
+    rows = history.rows_of(case_id)
+    column = history.series.column[case_id]
+    chain = history.chains[case_id]
     fitted = np.full(len(history.series.snapshots), np.nan)
     fitted[rows] = trend.fitted
     changes = ((int(rows[own.start]), float(np.exp(own.size)), own.is_creep) for own in trend.changes)
@@ -67,7 +69,7 @@ def _past(view: View, case_id: str) -> dict[str, Any] | None:
         "measured": short(history.series.medians[:, column]),
         "corrected": short(np.exp(history.levels[:, column])),
         "fitted": short(np.exp(fitted)),
-        "is_corrected": bool(history.series.is_corrected[column]) or chain.has_references,
+        "is_corrected": bool(history.series.is_corrected[column]) or chain.has_reference_builds,
         "noise": trend.noise,
         "changes": [dict(zip(("run", "ratio", "is_creep"), own, strict=True)) for own in changes],
         "breaks": [int(rows[place]) for place in chain.breaks],
@@ -76,7 +78,8 @@ def _past(view: View, case_id: str) -> dict[str, Any] | None:
 
 def _command(view: View, case: Case) -> str | None:
     """Return the command that repeats the comparison, or else the one that times the case alone."""
-    history, last = view.history, view.history.last
+    history = view.history
+    last = view.history.last
     if case.is_foreign or case.id not in last.outcomes:
         return None
     if view.is_pair:

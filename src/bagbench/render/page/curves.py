@@ -1,4 +1,4 @@
-"""This module finds the curves of time against a size, and the sets of curves that differ in one other axis."""
+"""Finds the curves of time against a size, and the sets of curves that differ in one other axis."""
 
 from collections import defaultdict
 from typing import Any
@@ -19,7 +19,8 @@ def _word(case: Case, axis: str) -> str:
 
 def _varied(cases: list[Case]) -> list[str]:
     """List the axes whose values are worth a curve each. A suite's own questions come first."""
-    values, sizes = defaultdict(set), {axis for case in cases for axis in case.sizes}
+    values = defaultdict(set)
+    sizes = {axis for case in cases for axis in case.sizes}
     for axis, value in (item for case in cases for item in case.to_dict().items()):
         values[axis].add(value)
     asked = (axis for suite in suites() for axis in suite.summary_axes if axis != "phase")

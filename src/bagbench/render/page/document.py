@@ -1,4 +1,4 @@
-"""This module renders an overview as one HTML file that needs nothing else."""
+"""Renders an overview as one HTML file that needs nothing else."""
 
 import re
 from collections.abc import Collection

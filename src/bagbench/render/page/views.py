@@ -1,4 +1,4 @@
-"""This module prepares one series, or one pair of runs, for the page's script."""
+"""Prepares one series, or one pair of runs, for the page's script."""
 
 from typing import Any
 
@@ -47,7 +47,8 @@ def _words(cases: list[Case]) -> dict[str, tuple[str, str]]:
 def view_data(view: View | None, verdicts: VerdictSet | None) -> dict[str, Any]:
     """Without a view, the verdicts come from a file whose runs are not at hand."""
     cases = shown_cases(view, verdicts)
-    entries, charts = case_entries(cases, view, verdicts), scaling_charts(cases)
+    entries = case_entries(cases, view, verdicts)
+    charts = scaling_charts(cases)
     if view and (axes := {chart["by"] for chart in charts} - {""}) and (run := view.read_last()):
         along = {axis: ratios_along(run, axis, view.history.thresholds) for axis in axes}
         for entry in entries:

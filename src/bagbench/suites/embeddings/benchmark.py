@@ -1,24 +1,23 @@
-"""This module holds what all operators on tables have in common, as far as it is known without torch."""
+"""Holds what all operators on tables have in common, as far as it is known without torch."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from bagbench.errors import InputError
-from bagbench.model.benchmark import Benchmark, Function, Point, Sources
-from bagbench.model.case import Case
+from bagbench.model.benchmark import Benchmark, Function
 from bagbench.model.operator import Footprint, Operator
+from bagbench.model.parameters import Parameters, Point
 from bagbench.model.script import Script
 from bagbench.model.values import Reader, whole_number
 from bagbench.suites.embeddings import sizes, validity, values
-from bagbench.suites.embeddings.axes import DECIDED_BY_A_TRACE, PER_TABLE_AXES
+from bagbench.suites.embeddings.axes import PER_TABLE_AXES
 from bagbench.suites.embeddings.implementations import implementation
+from bagbench.suites.embeddings.input_files import TraceFiles
 from bagbench.suites.embeddings.inputs.notes import about_imitation
 from bagbench.suites.embeddings.reproducers.phases import settings
 from bagbench.suites.embeddings.tables import Spec, devices_of, tables_of
 
-_LISTED_TABLES = 4  # More would not fit in a row of a table.
 # These operators had a file in benchmarks/ when their node ids were released.
 _WITH_TEST_FILES = (
     *("embedding", "embedding_bag", "sparse_lengths_sum", "sparse_lengths_weighted_sum"),
@@ -32,7 +31,7 @@ _TRACE_KEYS: dict[str, Reader] = {
 }
 
 
-def spec_of(case: Case) -> Spec:
+def spec_of(case: Parameters) -> Spec:
     return {**case.to_dict(), "data": case.data}
 
 
@@ -45,6 +44,8 @@ def whole_layer(case: Spec) -> Any:
 class TableBenchmark(Benchmark):
     """A table benchmark's function takes a Spec and returns the `Lookups` to time, which all get the same check."""
 
+    input_files = TraceFiles()
+
     @property
     def test_name(self) -> str:
         return f"test_{self.name}" if self.name in _WITH_TEST_FILES else super().test_name
@@ -52,11 +53,6 @@ class TableBenchmark(Benchmark):
     @cached_property
     def readers(self) -> Mapping[str, Reader]:
         return {name: axis.read for name, axis in self.axes.items()} | _TRACE_KEYS
-
-    def sources(self) -> type[Sources]:
-        from bagbench.suites.embeddings.sources import TraceSources
-
-        return TraceSources
 
     def canonical(self, point: Point) -> Point:
         lists = {name: point[name] for name in PER_TABLE_AXES if isinstance(point.get(name), tuple)}
@@ -76,32 +72,10 @@ class TableBenchmark(Benchmark):
         has_optimizer = "tables" in self.axes or (phase == "step" and not parameters.get("frozen"))
         return ("optimizer",) * (not has_optimizer) + ("coalesce", "grad_layout") * bool(phase == "forward")
 
-    def names_a_file(self, axis: str, value: object) -> bool:
-        return axis == "distribution" and str(value).startswith("reuse:")
-
-    def has_value(self, case: Case, axis: str, value: object) -> bool:
+    def has_value(self, case: Parameters, axis: str, value: object) -> bool:
         """Match a list of equal entries too, since a case keeps one number where its tables are alike."""
         is_alike = axis in PER_TABLE_AXES and value == (case[axis],) * case.get("tables", 1)
         return is_alike or super().has_value(case, axis, value)
-
-    def needs_data(self, case: Case) -> bool:
-        return bool(case["distribution"].startswith(("trace:", "reuse:")))
-
-    def data_after(self, case: Case, changes: Point) -> Any:
-        if case["distribution"].startswith("trace:"):
-            fixed = {*DECIDED_BY_A_TRACE, "rows", "bags", "pooled"}
-        else:
-            fixed = {"tables"} if case.data and "distribution" not in changes else set()
-        if decided := sorted(fixed & changes.keys()):
-            raise InputError(f"the file that gives {case.id} its ids decides {decided[0]}. Vary another axis.")
-        return None if "distribution" in changes else case.data
-
-    def describe_data(self, case: Case) -> str | None:
-        if not case.data:
-            return None
-        numbers = [str(table["number"]) for table in case.data if table["number"] is not None]
-        listed = ", ".join(dict.fromkeys(numbers[:_LISTED_TABLES])) + ", ..." * (len(set(numbers)) > _LISTED_TABLES)
-        return str(case.data[0]["source"]) + f" table{'s' * (len(set(numbers)) > 1)} {listed}" * bool(numbers)
 
     def stands_in_for(self) -> str:
         return "torch.nn.functional.embedding" + "_bag" * ("bags" in self.axes)
@@ -111,39 +85,39 @@ class TableBenchmark(Benchmark):
             return "padding_idx" not in parameters[2:3]
         return {"offsets", "mode", "per_sample_weights", "include_last_offset"}.isdisjoint(parameters)
 
-    def why_invalid(self, case: Case) -> str | None:
+    def why_invalid(self, case: Parameters) -> str | None:
         if case["phase"] not in (impl := implementation(case["impl"])).phases:
             return impl.why_only_those
         return self.why_not_this_operator(case) or next(validity.reasons(case), None)
 
-    def why_not_this_operator(self, case: Case) -> str | None:
+    def why_not_this_operator(self, case: Parameters) -> str | None:
         """Return why the case is invalid by a rule that only this operator has, or None."""
         return None
 
-    def warnings(self, case: Case) -> Iterator[str]:
+    def warnings(self, case: Parameters) -> Iterator[str]:
         for table in tables_of(spec_of(case)) if case["distribution"].startswith(("meta", "reuse")) else []:
             yield from about_imitation(table)
 
-    def devices(self, case: Case) -> list[str]:
+    def devices(self, case: Parameters) -> list[str]:
         return devices_of(case)
 
-    def compiles(self, case: Case) -> bool:
+    def compiles(self, case: Parameters) -> bool:
         return bool(case["impl"] == "compile")
 
-    def cost(self, case: Case) -> int:
+    def cost(self, case: Parameters) -> int:
         return sizes.cost(case)
 
-    def footprint(self, case: Case) -> Footprint:
+    def footprint(self, case: Parameters) -> Footprint:
         return sizes.footprint(spec_of(case))
 
-    def working_set(self, case: Case, bytes_moved: int) -> int:
+    def working_set(self, case: Parameters, bytes_moved: int) -> int:
         return sizes.working_set(spec_of(case))
 
-    def _builder(self, case: Case) -> Function:
+    def _builder(self, case: Parameters) -> Function:
         assert self.function
         return whole_layer if implementation(case["impl"]).is_layer else self.function
 
-    def script(self, case: Case) -> Script | None:
+    def script(self, case: Parameters) -> Script | None:
         if not implementation(case["impl"]).is_in_torch:
             return None
         spec = spec_of(case)
@@ -162,7 +136,7 @@ class TableBenchmark(Benchmark):
         """Write the operator's part of a `Script`, with the help of `reproducers/`."""
         return None
 
-    def build(self, case: Case, functions: Mapping[str, Any]) -> Operator:
+    def build(self, case: Parameters, functions: Mapping[str, Any]) -> Operator:
         from bagbench.suites.embeddings.checking.plan import CheckedLookups
 
         spec = {**spec_of(case), **{f"{axis}_function": function for axis, function in functions.items()}}

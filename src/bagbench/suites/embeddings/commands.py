@@ -1,4 +1,4 @@
-"""This module defines the `trace` commands."""
+"""Defines the `trace` commands."""
 
 import json
 from pathlib import Path

@@ -1,10 +1,10 @@
-"""This module translates the names of the embedding cases in PyTorch's operator_benchmark."""
+"""Translates the names of the embedding cases in PyTorch's operator_benchmark."""
 
 import re
 from typing import Any
 
-from bagbench.model.benchmark import Point
 from bagbench.model.case import Case
+from bagbench.model.parameters import Parameters, Point
 
 _OPERATORS = {"embedding": "embedding", "embeddingbag": "embedding_bag"}
 _AXES_IN_NAMES = {
@@ -25,7 +25,7 @@ def read_name(module: str, name: str) -> Point | None:
     return {"op": _OPERATORS[module], **axes}
 
 
-def name_if_alike(case: Case, name: str, **own: Any) -> str | None:
+def name_if_alike(case: Parameters, name: str, **own: Any) -> str | None:
     """Fill in the name if the case has operator_benchmark's ids and differs from the defaults only in `own`."""
     shared = {axis: case[axis] for axis in ("op", "rows", "dim", "phase", "device")}
     is_alike = case["phase"] != "step" and Case({**shared, **own, **_ITS_IDS}).id == case.id

@@ -1,4 +1,4 @@
-"""This module works out a case's cost in bytes from its values alone.
+"""Works out a case's cost in bytes from its values alone.
 
 docs/formats.md gives the count of moved bytes.
 """
@@ -16,7 +16,8 @@ from bagbench.suites.embeddings.tables import Spec, devices_of, row_count, table
 
 # A thorough check holds float64 arrays of this many values, or of this many columns. The first takes about 10 ms a
 # table, and keeps `default` within its time.
-_THOROUGH_VALUES, _LEAST_COLUMNS = 2**18, 4
+_THOROUGH_VALUES = 2**18
+_LEAST_COLUMNS = 4
 _REFERENCE_COPIES = 16  # The check holds this many float64 arrays at its peak, which is in an Adagrad step.
 # An update holds this many temporaries as large as the gradient, by torch's memory profiler. Adagrad has one on the
 # CPU, and two in the foreach form that CUDA takes.
@@ -49,7 +50,9 @@ def bytes_moved(table: Spec, row: int, item: int, is_weighted: bool, learns_weig
 
     `row` is the size of a stored row, and `item` that of an output value.
     """
-    lookups, bags, touched = lookup_count(table), bag_count(table), _touched_rows(table)
+    lookups = lookup_count(table)
+    bags = bag_count(table)
+    touched = _touched_rows(table)
     has_offsets = "bags" in table and not table.get("input_2d")
     both = (lookups + has_offsets * bags) * ITEM_BYTES[table["index_dtype"]] + is_weighted * lookups * item
     output = bags * table["dim"] * item
@@ -61,26 +64,32 @@ def bytes_moved(table: Spec, row: int, item: int, is_weighted: bool, learns_weig
     state = {"sgd": 0, "adagrad": row, "rwsadagrad": item, "adam": 2 * row}[table.get("optimizer", "sgd")]
     update = touched * (3 * row + 2 * state)
     if table.get("frozen"):
-        backward, update = both + output, 0
+        backward = both + output
+        update = 0
     if table.get("coalesce"):
         backward += 2 * lookups * row
     if table.get("max_norm"):
         forward += lookups * row
     if learns_weights:
         per_row = row_count(table) * item * (table.get("weighted_pooling") == "learned")
-        backward, update = backward + lookups * (row + item) + per_row, update + 3 * per_row
+        backward = backward + lookups * (row + item) + per_row
+        update = update + 3 * per_row
     return int({"forward": forward, "backward": backward, "step": forward + backward + update}[table["phase"]])
 
 
 def bucket_bytes_moved(case: Spec, bytes_of_values: int) -> int:
-    count, item = lookup_count(case), ITEM_BYTES[case["dtype"]]
+    count = lookup_count(case)
+    item = ITEM_BYTES[case["dtype"]]
     if case["phase"] == "forward":
         return bytes_of_values + 2 * count * item
     return count * (4 + 3 * item) + vector_size(case) * item
 
 
 def _table_footprint(table: Spec) -> Footprint:
-    lookups, bags, batches, row = lookup_count(table), bag_count(table), batch_count(table), _row_bytes(table)
+    lookups = lookup_count(table)
+    bags = bag_count(table)
+    batches = batch_count(table)
+    row = _row_bytes(table)
     phase = table["phase"]
     graph = bags * (row + 8 * table["dim"] * (table.get("mode") == "max")) + 8 * (lookups + bags)
     output_rows = 0 if phase == "backward" else bags
@@ -99,7 +108,9 @@ def _table_footprint(table: Spec) -> Footprint:
 
 
 def _with_optimizer(table: Spec) -> Footprint:
-    own, rows, row = _table_footprint(table), row_count(table), _row_bytes(table)
+    own = _table_footprint(table)
+    rows = row_count(table)
+    row = _row_bytes(table)
     optimizer = table.get("optimizer", "sgd") if table["phase"] == "step" else "sgd"
     state = rows * row * (_STATE_COPIES.get(optimizer, 0) + (table.get("table_layout") in ("sliced", "strided")))
     copies = _SPARSE_ADAM_COPIES if optimizer == "adam" and table["sparse"] else _UPDATE_COPIES[optimizer]
@@ -141,7 +152,8 @@ def cost(case: Spec) -> int:
 def working_set(case: Spec) -> int:
     total = 0
     for table in tables_of(case):
-        lookups, rows = lookup_count(table), row_count(table)
+        lookups = lookup_count(table)
+        rows = row_count(table)
         read = 0 if table["phase"] == "backward" else min(rows, batch_count(table) * lookups)
         gradient = 0 if table["phase"] == "forward" else lookups if table["sparse"] else rows
         total += (read + gradient + bag_count(table)) * _row_bytes(table)

@@ -1,4 +1,4 @@
-"""This module resolves cases whose ids come from a file. A digest of what was read identifies them, never the path."""
+"""Resolves cases whose ids come from a file. A digest of what was read identifies them, never the path."""
 
 import atexit
 import hashlib
@@ -6,6 +6,7 @@ import json
 import math
 import re
 import tempfile
+from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -15,8 +16,10 @@ import numpy as np
 
 from bagbench.errors import InputError
 from bagbench.files import expand_home
-from bagbench.model.benchmark import Benchmark, Point, Sources
+from bagbench.model.axis import Axis
 from bagbench.model.case import Case
+from bagbench.model.input_files import Sources
+from bagbench.model.parameters import Point
 from bagbench.scratch import scratch_folder
 from bagbench.suites.embeddings.axes import DECIDED_BY_A_TRACE
 from bagbench.suites.embeddings.placing.files import read_placement
@@ -63,7 +66,8 @@ class TraceSources(Sources):
 
     def _extract(self, path: Path, number: int, bags: int) -> dict[str, Any]:
         table = self._trace(path).table(number)
-        ids, lengths = table.ids[: table.offsets[bags]].astype("<i8"), np.diff(table.offsets[: bags + 1]).astype("<i8")
+        ids = table.ids[: table.offsets[bags]].astype("<i8")
+        lengths = np.diff(table.offsets[: bags + 1]).astype("<i8")
         hasher = hashlib.sha256(lengths.data)
         hasher.update(ids.data)
         try:
@@ -93,11 +97,11 @@ class TraceSources(Sources):
                 raise InputError(f"{file}: gives no dim for a table of the task. Set one in the sweep, as in dim = 64.")
         return tuple(numbers)
 
-    def _replay(self, benchmark: Benchmark, point: Point) -> tuple[Point, Any]:
+    def _replay(self, axes: Mapping[str, Axis], point: Point) -> tuple[Point, Any]:
         for key in DECIDED_BY_A_TRACE:
             if key in point:
                 raise InputError(f"'{key}' does not go with a trace, which decides it. Remove it.")
-        if "pooled" in benchmark.axes and not point.get("pooled"):
+        if "pooled" in axes and not point.get("pooled"):
             raise InputError(f"{point['op']} looks up a table only with pooled = true. Set that, or remove the trace.")
         if "task" in point and "trace_tables" in point:
             raise InputError("'task' and 'trace_tables' both choose tables. Keep one.")
@@ -107,7 +111,7 @@ class TraceSources(Sources):
         path = self._path(point.pop("trace"))
         trace = self._trace(path)
         numbers = range(trace.tables) if chosen is None else [chosen] if isinstance(chosen, int) else chosen
-        if len(numbers) > 1 and "tables" not in benchmark.axes:
+        if len(numbers) > 1 and "tables" not in axes:
             raise InputError(f'{point["op"]} takes one table. Choose it with trace_tables = 3, or use op = "dlrm".')
         bags = point.get("bags", trace.batch)
         if bags > trace.batch:
@@ -123,7 +127,7 @@ class TraceSources(Sources):
                 f"'rows' does not go with a trace whose ids reach {largest:,}. "
                 "Raise or remove it; max_rows caps the rows."
             )
-        if "lookups" in benchmark.axes:
+        if "lookups" in axes:
             point["lookups"] = tables[0]["lookups"]
         else:
             point |= {"bags": bags, "bag_size": tuple(math.ceil(table["lookups"] / bags) for table in tables)}
@@ -142,17 +146,17 @@ class TraceSources(Sources):
         data = [{"shares": shares, "source": Path(name).name, "number": number} for shares in used]
         return {**point, "distribution": f"reuse:{_short_digest(used)}"}, data
 
-    def resolve(self, benchmark: Benchmark, point: Point) -> tuple[Point, Any]:
+    def resolve(self, axes: Mapping[str, Axis], point: Point) -> tuple[Point, Any]:
         name, task_number = split_number(point.get("task", ""))
-        point, data = self._resolve_ids(benchmark, point)
+        point, data = self._resolve_ids(axes, point)
         if str(point.get("placement")).lower().endswith(".json") and point.get("ranks", 1) > 1:
             task = f"{Path(name).name}:{task_number or 1}" if name else None
             found = read_placement(self._path(point["placement"]), task, Case(point)["tables"], point["ranks"])
             point["placement"] = tuple(found)
         return point, data
 
-    def _resolve_ids(self, benchmark: Benchmark, point: Point) -> tuple[Point, Any]:
+    def _resolve_ids(self, axes: Mapping[str, Axis], point: Point) -> tuple[Point, Any]:
         if point.keys() & {"trace", "trace_tables", "task"}:
-            return self._replay(benchmark, point)
+            return self._replay(axes, point)
         names_a_file = re.match(r"reuse:(?![0-9a-f]{12}$)", point.get("distribution", ""))
         return self._imitate(point) if names_a_file else (point, None)

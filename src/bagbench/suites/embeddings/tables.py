@@ -1,4 +1,4 @@
-"""This module splits a case into the tables that it looks up."""
+"""Splits a case into the tables that it looks up."""
 
 from collections.abc import Mapping
 from typing import Any

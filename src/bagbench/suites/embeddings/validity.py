@@ -7,7 +7,7 @@ scripts/check_rules.py holds the latter against a release. Whatever torch accept
 import math
 from collections.abc import Iterator
 
-from bagbench.model.case import Case
+from bagbench.model.parameters import Parameters
 from bagbench.suites.embeddings.implementations import implementation
 from bagbench.suites.embeddings.tables import Spec, row_count, tables_of
 
@@ -71,7 +71,7 @@ def _about_implementation(case: Spec) -> Iterator[str]:
         yield "a gather and a sum have no sparse gradient, mode max, max_norm or scale_grad_by_freq"
 
 
-def reasons(case: Case) -> Iterator[str]:
+def reasons(case: Parameters) -> Iterator[str]:
     values = case.to_dict()
     for rules in (rejected_by_torch, _about_ids, _about_gradients, _about_implementation):
         yield from rules(values)

@@ -36,13 +36,15 @@ def _conclude(journal: Path, path: Path, trace: bool) -> bool:
     from bagbench.suites.embeddings.capture.writing import write_sweep
 
     seen = read_journal(journal)
-    (blocks, unexpressed), calls = blocks_of(seen, trace), sum(own.tally.calls for own in seen.calls.values())
+    (blocks, unexpressed) = blocks_of(seen, trace)
+    calls = sum(own.tally.calls for own in seen.calls.values())
     lacking = dict.fromkeys(remark for block in blocks for remark in block.remarks if "cannot" in remark)
     for text in (*unexpressed, *lacking):
         print(f"Warning: {text}", file=sys.stderr)
     if blocks:
         write_sweep(path, blocks, unexpressed, calls)
-        tables, cases = {name for own in blocks for name in own.tables}, sum(len(own.axes["phase"]) for own in blocks)
+        tables = {name for own in blocks for name in own.tables}
+        cases = sum(len(own.axes["phase"]) for own in blocks)
         counts = f"{plural(calls, 'call')} on {plural(len(tables), 'table')} as {plural(cases, 'case')}"
         print(f"Captured {counts} in {path}", file=sys.stderr)
     else:

@@ -1,4 +1,4 @@
-"""This module folds the calls that were seen into a few typical cases for each table."""
+"""Folds the calls that were seen into a few typical cases for each table."""
 
 import itertools
 import math
@@ -37,7 +37,8 @@ def _fold(sizes: list[Calls]) -> list[Calls]:
     """Join the nearest two again and again. As in Ward's method, rare sizes are joined first."""
 
     def cost(pair: tuple[Calls, Calls]) -> float:
-        counts, distance = [own.tally.calls for own in pair], _distance(*pair)
+        counts = [own.tally.calls for own in pair]
+        distance = _distance(*pair)
         return -1 / (1 + distance) if distance < _ALIKE else distance**2 * math.prod(counts) / sum(counts)
 
     while len(sizes) > 1:
@@ -78,7 +79,8 @@ def _training(calls: Calls, update: Update | None, axes: dict[str, Any]) -> tupl
 
 def _block(table: str, axes: dict[str, Any], calls: Calls, update: Update | None, replays: bool) -> Block:
     """Raise InputError if no case can stand for the calls."""
-    benchmark, lookups = built_in()[axes["op"]], calls.tally.lookups / calls.tally.calls
+    benchmark = built_in()[axes["op"]]
+    lookups = calls.tally.lookups / calls.tally.calls
     training, remarks = _training(calls, update, axes)
     if (norm_type := axes.pop("norm_type")) != 2:
         remarks.append(f"A sweep cannot express norm_type = {norm_type}, so the norm is the Euclidean one.")
@@ -97,7 +99,8 @@ def _block(table: str, axes: dict[str, Any], calls: Calls, update: Update | None
         axes["lookups"] = round(lookups)
     if not replays:
         axes |= _imitation(axes, calls, samples[:4])
-    phases, axes = training.pop("phase"), axes | training
+    phases = training.pop("phase")
+    axes = axes | training
     reasons = {phase: benchmark.why_invalid(Case({**axes, "phase": phase})) for phase in phases}
     if reasons["forward"]:
         raise InputError(f"{reasons['forward']}.")
@@ -125,7 +128,8 @@ def _all_blocks(seen: Seen, replays: bool, unexpressed: list[str]) -> Iterator[B
 
 def blocks_of(seen: Seen, replays: bool) -> tuple[list[Block], list[str]]:
     """Return the blocks, and sentences about what none of them stands for. Tables with equal cases share a block."""
-    blocks, unexpressed = dict[str, Block](), list(seen.unexpressed)
+    blocks = dict[str, Block]()
+    unexpressed = list(seen.unexpressed)
     for number, block in enumerate(_all_blocks(seen, replays, unexpressed)):
         first = blocks.setdefault(repr((block.axes, block.remarks, number * replays)), block)
         if first is not block:

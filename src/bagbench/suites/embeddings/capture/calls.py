@@ -1,4 +1,4 @@
-"""This module reads one call of torch.embedding or torch.embedding_bag, and an optimizer, in the words of a sweep."""
+"""Reads one call of torch.embedding or torch.embedding_bag, and an optimizer, in the words of a sweep."""
 
 from collections.abc import Mapping
 from types import FrameType
@@ -25,7 +25,7 @@ _OPTIMIZERS = {
 _OPTIMIZER_OPTIONS = ("momentum", "weight_decay", "amsgrad", "fused", "foreach")  # Each of these changes the work.
 
 
-class Lookup(NamedTuple):
+class SeenLookup(NamedTuple):
     table: torch.Tensor
     ids: torch.Tensor
     axes: dict[str, Any]
@@ -39,9 +39,9 @@ class Lookup(NamedTuple):
 # These two functions take the arguments of torch's own, by the same names.
 def of_embedding(
     weight: Any, indices: Any, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False
-) -> Lookup:
+) -> SeenLookup:
     axes = {"op": "embedding", "padding_idx": None if padding_idx < 0 else padding_idx, "sparse": sparse}
-    return Lookup(
+    return SeenLookup(
         weight, indices, {**axes, "scale_grad_by_freq": scale_grad_by_freq, "inference": not weight.requires_grad}
     )
 
@@ -56,7 +56,7 @@ def of_embedding_bag(
     per_sample_weights: Any = None,
     include_last_offset: bool = False,
     padding_idx: int | None = None,
-) -> Lookup:
+) -> SeenLookup:
     is_learned = per_sample_weights is not None and per_sample_weights.requires_grad
     axes = {
         "op": "embedding_bag",
@@ -69,7 +69,7 @@ def of_embedding_bag(
         "inference": not weight.requires_grad and not is_learned,
         "frozen": not weight.requires_grad and is_learned,
     }
-    return Lookup(weight, indices, axes, offsets)
+    return SeenLookup(weight, indices, axes, offsets)
 
 
 def layout_of(tensor: torch.Tensor) -> str:
@@ -85,9 +85,10 @@ def _module_frame(caller: FrameType) -> FrameType | None:
     return caller.f_back if caller.f_code in _FUNCTIONS and caller.f_back and caller.f_back.f_code in _MODULES else None
 
 
-def all_axes(lookup: Lookup, caller: FrameType) -> dict[str, Any]:
+def all_axes(lookup: SeenLookup, caller: FrameType) -> dict[str, Any]:
     """torch.nn.functional applies `max_norm` itself, so that is read from its frame."""
-    table, given = lookup.table, caller.f_locals if caller.f_code in _FUNCTIONS else {}
+    table = lookup.table
+    given = caller.f_locals if caller.f_code in _FUNCTIONS else {}
     return {
         **lookup.axes,
         "rows": table.shape[0],
@@ -104,7 +105,7 @@ def all_axes(lookup: Lookup, caller: FrameType) -> dict[str, Any]:
     }
 
 
-def sample_of(lookup: Lookup, caller: FrameType) -> Sample:
+def sample_of(lookup: SeenLookup, caller: FrameType) -> Sample:
     ids = lookup.ids.cpu().numpy()
     if lookup.offsets is None:
         return Sample(ids, None, False)

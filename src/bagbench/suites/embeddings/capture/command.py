@@ -1,4 +1,4 @@
-"""This module defines the `capture` command."""
+"""Defines the `capture` command."""
 
 import sys
 from pathlib import Path

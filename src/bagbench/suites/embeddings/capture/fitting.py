@@ -1,4 +1,4 @@
-"""This module finds the axes whose drawn ids and bag lengths are like those that were seen. It keeps no id."""
+"""Finds the axes whose drawn ids and bag lengths are like those that were seen. It keeps no id."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -56,13 +56,15 @@ def _coverage(ids: NDArray[Any]) -> NDArray[Any]:
 
 def _laws(ids: NDArray[Any], rows: int) -> Iterator[tuple[float, dict[str, Any]]]:
     """Yield each Zipf law, alone and beside hot rows, with how far it misses the coverage and the distinct rows."""
-    coverage, distinct = _coverage(ids), len(np.unique(ids))
+    coverage = _coverage(ids)
+    distinct = len(np.unique(ids))
     tops = _TOP_ROWS[: len(coverage)]
     hot = np.concatenate([[1], tops, tops])[:, None]
     shares = np.concatenate([[0.0], coverage, 0.7 * coverage])[:, None]
     for exponent in _EXPONENTS:
         edges, running = zipf_groups(rows, exponent)
-        sizes, covered = np.diff(edges), np.concatenate([[0], running / running[-1]])
+        sizes = np.diff(edges)
+        covered = np.concatenate([[0], running / running[-1]])
         chances = (1 - shares) * np.diff(covered) / sizes + shares / hot * (edges[:-1] < hot)
         reached = (1 - (1 - chances.clip(max=1)) ** len(ids)) @ sizes
         expected = (1 - shares) * np.interp(tops, edges, covered) + shares * np.minimum(tops / hot, 1)
@@ -78,7 +80,8 @@ def distinct_batches(samples: Sequence[Sample]) -> list[NDArray[Any]]:
 
 
 def fit_ids(samples: Sequence[Sample], rows: int, padding: int | None) -> dict[str, Any]:
-    ids, axes = np.concatenate(distinct_batches(samples)), dict[str, Any]()
+    ids = np.concatenate(distinct_batches(samples))
+    axes = dict[str, Any]()
     if padding is not None:
         axes["padding_share"] = _share(int((ids == padding).sum()), len(ids))
         ids = ids[ids != padding]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 _KEPT_SAMPLES = 4  # The latest few show how far ids repeat between calls.
 
 
-class Kind(NamedTuple):
+class CallKind(NamedTuple):
     """Calls are of one kind if they have the same table, the same options, and about the same size."""
 
     table: str
@@ -59,12 +59,12 @@ class Calls:
 
 @dataclass
 class Seen:
-    calls: dict[Kind, Calls] = field(default_factory=lambda: defaultdict(Calls))
+    calls: dict[CallKind, Calls] = field(default_factory=lambda: defaultdict(Calls))
     updates: dict[str, Update] = field(default_factory=dict)
     unexpressed: list[str] = field(default_factory=list)
 
 
-def encode(kind: Kind | None, *records: Record) -> bytes:
+def encode(kind: CallKind | None, *records: Record) -> bytes:
     return pickle.dumps((kind, records))
 
 

@@ -19,7 +19,9 @@ class _AfterTorch:
     """This finder lets the others find torch, and starts the watcher once it has loaded."""
 
     def __init__(self, journal: Path, steps: int | None, stack: ExitStack) -> None:
-        self._journal, self._steps, self._stack = journal, steps, stack
+        self._journal = journal
+        self._steps = steps
+        self._stack = stack
 
     def find_spec(self, name: str, *place: Any) -> importlib.machinery.ModuleSpec | None:
         finders = [finder for finder in sys.meta_path if finder is not self] if name == "torch" else []

@@ -1,4 +1,4 @@
-"""This module names a table as its owner would: by its place in the model, or else by the line that looks it up."""
+"""Names a table as its owner would: by its place in the model, or else by the line that looks it up."""
 
 import weakref
 from collections.abc import Iterator

@@ -21,7 +21,7 @@ from torch.jit._builtins import _register_builtin
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from bagbench.suites.embeddings.capture import calls
-from bagbench.suites.embeddings.capture.journal import Gradient, Kind, Record, Tally, Unexpressed, encode
+from bagbench.suites.embeddings.capture.journal import CallKind, Gradient, Record, Tally, Unexpressed, encode
 from bagbench.suites.embeddings.capture.naming import TableNames
 
 _MOST_KINDS = 8192  # A table whose shape changes in every step must not make the watcher grow.
@@ -44,16 +44,19 @@ class Watcher:
         self._on_recording_end = on_recording_end
         self._is_among_ranks = False  # The value is kept, since a program may go on after it has ended its group.
         self._is_finished = False
-        self._journal, self._steps, self._names = journal, steps, TableNames()
-        self._process, self._thread = os.getpid(), threading.get_ident()
-        self._tallies: dict[Kind, Tally] = {}
+        self._journal = journal
+        self._steps = steps
+        self._names = TableNames()
+        self._process = os.getpid()
+        self._thread = threading.get_ident()
+        self._tallies: dict[CallKind, Tally] = {}
         self._said: set[str] = set()
         # Each optimizer has taken this many steps, and was searched when there were this many kinds of call.
         self._optimizers: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()
         self._table_calls: dict[str, int] = {}
         self._has_optimizer = self._has_enough = False
 
-    def _write(self, kind: Kind | None, *records: Record) -> None:
+    def _write(self, kind: CallKind | None, *records: Record) -> None:
         if os.getpid() == self._process and not self._journal.closed:  # A data loader's fork has the file too.
             self._journal.write(encode(kind, *records))
 
@@ -69,7 +72,7 @@ class Watcher:
             self._has_optimizer = any(issubclass(type(own), torch.optim.Optimizer) for own in gc.get_objects())
             self._has_enough = not self._has_optimizer
 
-    def _sample(self, kind: Kind, lookup: calls.Lookup, output: torch.Tensor, caller: FrameType) -> None:
+    def _sample(self, kind: CallKind, lookup: calls.SeenLookup, output: torch.Tensor, caller: FrameType) -> None:
         def see_gradient(gradients: Any) -> None:
             if gradients[0] is not None:
                 self._write(kind, Gradient(calls.layout_of(gradients[0])))
@@ -78,17 +81,19 @@ class Watcher:
         if output.grad_fn:
             output.grad_fn.register_prehook(see_gradient)
 
-    def _see(self, lookup: calls.Lookup, output: torch.Tensor, caller: FrameType) -> None:
+    def _see(self, lookup: calls.SeenLookup, output: torch.Tensor, caller: FrameType) -> None:
         if odd := next((type(own).__name__ for own in lookup[:2] if type(own) not in _PLAIN_TYPES), None):
             what = "under torch.compile, so capture an eager run" if odd in _COMPILED_TYPES else f"on a {odd}"
             return self._cannot_express(f"Some calls were left out, because they ran {what}.")
-        table, lookups, bags = self._names.of(lookup.table, caller), lookup.ids.numel(), lookup.bags
+        table = self._names.of(lookup.table, caller)
+        lookups = lookup.ids.numel()
+        bags = lookup.bags
         if not lookups or not bags:
             return self._cannot_express(f"{table}: its calls without any ids were left out.")
         if lookup.table.is_cuda and torch.cuda.is_current_stream_capturing():
             return self._cannot_express(f"{table}: its calls inside a CUDA graph were left out.")
         size = round(2 * math.log2(lookups)), round(math.log2(bags))
-        kind = Kind(table, tuple(calls.all_axes(lookup, caller).items()), size)
+        kind = CallKind(table, tuple(calls.all_axes(lookup, caller).items()), size)
         if kind not in self._tallies and len(self._tallies) >= _MOST_KINDS:
             return self._cannot_express(f"Only the first {_MOST_KINDS:,} kinds of call were kept.")
         self._is_among_ranks = self._is_among_ranks or _has_other_ranks()
@@ -100,7 +105,7 @@ class Watcher:
                 self._sample(kind, lookup, output, caller)
         return None
 
-    def stand_in(self, real: Callable[..., Any], read: Callable[..., calls.Lookup]) -> Callable[..., Any]:
+    def stand_in(self, real: Callable[..., Any], read: Callable[..., calls.SeenLookup]) -> Callable[..., Any]:
         def watched(*arguments: Any, **options: Any) -> Any:
             result = real(*arguments, **options)
             if torch.compiler.is_dynamo_compiling() or torch._C._is_tracing():
@@ -134,7 +139,8 @@ class Watcher:
             return
         self._is_among_ranks = self._is_among_ranks or _has_other_ranks()
         steps, kinds = self._optimizers.get(optimizer, (0, 0))
-        self._optimizers[optimizer], self._has_optimizer = (steps + 1, len(self._tallies)), True
+        self._optimizers[optimizer] = (steps + 1, len(self._tallies))
+        self._has_optimizer = True
         self._has_enough |= steps + 1 == self._steps
         for group in optimizer.param_groups if kinds != len(self._tallies) else []:
             for name in filter(None, map(self._names.known, group["params"])):

@@ -1,4 +1,4 @@
-"""This module writes the captured blocks as a sweep file that a person can read and edit."""
+"""Writes the captured blocks as a sweep file that a person can read and edit."""
 
 import json
 import textwrap

@@ -1,1 +1,1 @@
-"""This package checks operators that look up rows against float64 numpy. `plan` says what is checked when."""
+"""Checks operators that look up rows against float64 numpy. `plan` says what is checked when."""

@@ -1,4 +1,4 @@
-"""This module checks a step of Adam, or of SparseAdam, which moves only the rows that have a gradient."""
+"""Checks a step of Adam, or of SparseAdam, which moves only the rows that have a gradient."""
 
 import math
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import torch
 from bagbench.model.operator import WrongResult
 from bagbench.suites.embeddings.checking.batch import BatchCheck
 from bagbench.suites.embeddings.checking.bounds import refuse, require_close, square_bounds, stored
-from bagbench.suites.embeddings.checking.columns import Columns, rows_of, write_rows
+from bagbench.suites.embeddings.checking.columns import ColumnSpan, rows_of, write_rows
 from bagbench.suites.embeddings.checking.reference import Expected
 
 _BETAS = 0.9, 0.999  # These are torch's defaults.
@@ -21,7 +21,10 @@ class AdamCheck:
 
     def __init__(self, batch: BatchCheck, rate: float) -> None:
         assert batch.table.adam
-        self.batch, self.table, self.rate, self.adam = batch, batch.table, rate, batch.table.adam
+        self.batch = batch
+        self.table = batch.table
+        self.rate = rate
+        self.adam = batch.table.adam
         self.moments = [self.adam.state[name].data for name in ("exp_avg", "exp_avg_sq")]
         self.step = float(self.adam.state["step"]) + 1
         has_gradient = (batch.counts > 0) & (batch.watched != self.table.padding)
@@ -36,15 +39,18 @@ class AdamCheck:
                 raise WrongResult("the calls left NaN in Adam's state")
             write_rows(moment, batch.watched, torch.from_numpy(start).expand(-1, self.table.dim))
 
-    def changes(self) -> Iterator[tuple[Columns, Expected]]:
+    def changes(self) -> Iterator[tuple[ColumnSpan, Expected]]:
         """Check the step's own moments, and take the change from them."""
         if float(self.adam.state["step"]) != self.step:
             raise WrongResult("Adam did not count the step")
-        table, (beta, beta_square) = self.table, _BETAS
+        table = self.table
+        (beta, beta_square) = _BETAS
         first, second = (rows_of(moment, self.batch.watched) for moment in self.moments)
-        eps, correction = torch.finfo(table.dtype).eps, math.sqrt(1 - beta_square**self.step)
+        eps = torch.finfo(table.dtype).eps
+        correction = math.sqrt(1 - beta_square**self.step)
         for columns, gradient in self.batch.expected_gradients():
-            mean, square = columns.values(first), columns.values(second)
+            mean = columns.values(first)
+            square = columns.values(second)
             kept = np.broadcast_to(self.start * np.where(self.moves, beta, 1), mean.shape)
             added = stored(gradient, table.dtype).scaled(-np.sign(self.rate) * (1 - beta), roundings=3)
             require_close("Adam's first moment", mean, Expected(kept, 1.25 * kept) + added, table.dtype, True)

@@ -1,4 +1,4 @@
-"""This module checks the output and gradients of one batch of one table against the reference."""
+"""Checks the output and gradients of one batch of one table against the reference."""
 
 import math
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from bagbench.model.operator import WrongResult
 from bagbench.suites.embeddings.checking.bounds import require_close, require_form
 from bagbench.suites.embeddings.checking.columns import (
     CHUNK_VALUES,
-    Columns,
+    ColumnSpan,
     as_matrix,
     rows_of,
     to_doubles,
@@ -40,8 +40,13 @@ class BatchCheck:
     def __init__(
         self, table: CheckedTable, batch: int, thorough: bool, random: np.random.Generator, undo: ExitStack
     ) -> None:
-        self.table, self.ids, self.thorough, self.random, self.undo = table, table.ids[batch], thorough, random, undo
-        self.is_probe, self.table_unit = False, 0.0
+        self.table = table
+        self.ids = table.ids[batch]
+        self.thorough = thorough
+        self.random = random
+        self.undo = undo
+        self.is_probe = False
+        self.table_unit = 0.0
         self.density = 0.0  # This share of a probe's output gradients is not zero.
         self._quick_rows: Expected | None = None
 
@@ -82,16 +87,18 @@ class BatchCheck:
         return np.unique(select(self.ids), return_inverse=True) if select else (np.arange(len(self.ids)),) * 2
 
     @cached_property
-    def columns(self) -> list[Columns]:
-        table, dim, lookups = self.table, self.table.dim, len(self.ids)
+    def columns(self) -> list[ColumnSpan]:
+        table = self.table
+        dim = self.table.dim
+        lookups = len(self.ids)
         width = thorough_width(dim, lookups, len(table.lengths)) if self.thorough else 1
         if table.mode != "max" and not table.adagrad and not table.adam:
-            return [Columns.folded(dim, width)]
+            return [ColumnSpan.folded(dim, width)]
         if self.thorough:  # These are not linear, so they have no checksums.
-            return [Columns(start, min(dim, start + width)) for start in range(0, dim, width)]
+            return [ColumnSpan(start, min(dim, start + width)) for start in range(0, dim, width)]
         width = min(dim, max(1, _SAMPLED_VALUES // max(lookups, 1)))
         start = int(self.random.integers(dim - width + 1))
-        return [Columns(start, start + width)]
+        return [ColumnSpan(start, start + width)]
 
     def borrow(self, matrix: torch.Tensor, ids: Ints) -> torch.Tensor:
         """Copy some rows, and put them back when the check ends."""
@@ -125,19 +132,23 @@ class BatchCheck:
 
     def start_probe(self, density: float, with_gradients: bool) -> None:
         """Put a probe's values in place of the real ones."""
-        table, probe = self.table, self._probe
-        self.is_probe, self.density = True, density
+        table = self.table
+        probe = self._probe
+        self.is_probe = True
+        self.density = density
         if table.mode == "max" or table.unpack:  # The rows only change places: few values would tie, or not unpack.
             self.before = self.before.flip(0)
         else:
             tile = probe.table_tile(len(self.watched)).to(self.before)
-            self.before, self.table_unit = rows_of(tile, np.arange(len(self.watched)) % len(tile)), TABLE_UNIT
+            self.before = rows_of(tile, np.arange(len(self.watched)) % len(tile))
+            self.table_unit = TABLE_UNIT
         write_rows(table.table.matrix, self.watched, self.before)
         if table.weights:
             self.borrow(table.weights.matrix, self.entries[0])
             write_rows(table.weights.matrix, self.entries[0], probe.weights(len(self.entries[0])))
         if with_gradients and 0 in table.grad_output.matrix.stride():  # It has one value, so it cannot be thinned.
-            value, self.density = table.grad_output.matrix[:1, :1], 1.0
+            value = table.grad_output.matrix[:1, :1]
+            self.density = 1.0
             self.undo.callback(value.copy_, value.clone())
             value.fill_(-1)
         elif with_gradients:
@@ -149,12 +160,14 @@ class BatchCheck:
         """Put other values in the watched rows, until the check ends."""
         self.before  # noqa: B018 - it arranges to put the rows back
         write_rows(self.table.table.matrix, self.watched, rows)
-        self.before, self._quick_rows = rows, None
+        self.before = rows
+        self._quick_rows = None
         vars(self).pop("_row_source", None)
 
     @cached_property
     def reference(self) -> PooledLookup:
-        table, weights = self.table, None
+        table = self.table
+        weights = None
         if table.weights:
             weights = to_doubles(rows_of(table.weights.matrix, self.entries[0]))[self.entries[1], 0]
         return PooledLookup(
@@ -171,17 +184,18 @@ class BatchCheck:
 
     @cached_property
     def _grad_source(self) -> tuple[torch.Tensor, Ints]:
-        grad_output, bag = self.table.grad_output, self.reference.bag
+        grad_output = self.table.grad_output
+        bag = self.reference.bag
         period = len(grad_output.tensor if self.is_probe else grad_output.tile)
         return grad_output.matrix[:period], bag % period
 
-    def read_before(self, columns: Columns) -> Expected:
+    def read_before(self, columns: ColumnSpan) -> Expected:
         """Read the watched rows as the calls find them. A quick check has one span of columns, and reads it once."""
         rows = self._quick_rows or columns.read(self.before, self.table_unit)
         self._quick_rows = None if self.thorough else rows
         return rows
 
-    def _rows(self, columns: Columns) -> Expected:
+    def _rows(self, columns: ColumnSpan) -> Expected:
         matrix, index = self._row_source
         if self.table.unpack:
             matrix = self.table.unpack(matrix)
@@ -211,7 +225,7 @@ class BatchCheck:
             expected = self.reference.output(self._rows(columns))
             require_close(what, columns.values(matrix), expected, output.dtype, False, columns.group)
 
-    def expected_gradients(self) -> Iterator[tuple[Columns, Expected]]:
+    def expected_gradients(self) -> Iterator[tuple[ColumnSpan, Expected]]:
         """Yield the expected gradient of the watched rows for each span of columns."""
         for columns in self.columns:
             grad_outputs = columns.read_rows(*self._grad_source, unit=float(self.is_probe))
@@ -225,7 +239,8 @@ class BatchCheck:
 
     def _sparse_rows(self, gradient: torch.Tensor) -> tuple[torch.Tensor, Ints]:
         """Return the values of a sparse gradient, and their positions among the watched rows."""
-        ids, values = gradient._indices()[0].cpu().numpy(), gradient._values().data
+        ids = gradient._indices()[0].cpu().numpy()
+        values = gradient._values().data
         if np.array_equal(ids, self.ids):
             return values, self.slots
         slots = np.searchsorted(self.watched, ids).clip(max=len(self.watched) - 1)
@@ -234,7 +249,8 @@ class BatchCheck:
         return values, slots
 
     def table_gradient(self, gradient: torch.Tensor) -> None:
-        what, table = "the table's gradient", self.table
+        what = "the table's gradient"
+        table = self.table
         require_form(what, gradient, table.table.tensor)
         if gradient.is_sparse != table.sparse:
             raise WrongResult(f"{what} should be {'sparse' if table.sparse else 'dense'}, but is not")
@@ -253,11 +269,13 @@ class BatchCheck:
     def expected_weight_gradient(self) -> tuple[slice, Expected]:
         """Return the gradient of the weights in use. Each needs whole rows, so a quick check takes a sample."""
         assert self.table.weights
-        (used, places), dim = self.entries, self.table.dim
+        (used, places) = self.entries
+        dim = self.table.dim
         stride = 1 if self.thorough else max(1, min(len(used), math.ceil(len(places) * dim / _SAMPLED_VALUES)))
         first = int(self.random.integers(stride))
         lookups = np.flatnonzero(places % stride == first)
-        dots, chunk = np.empty((2, len(lookups), 1)), max(1, CHUNK_VALUES // dim)
+        dots = np.empty((2, len(lookups), 1))
+        chunk = max(1, CHUNK_VALUES // dim)
         for start in range(0, len(lookups), chunk):
             products, grad_outputs = (
                 to_doubles(rows_of(matrix, index[lookups[start : start + chunk]]))
@@ -267,13 +285,15 @@ class BatchCheck:
             dots[:, start : start + chunk, 0] = products.sum(axis=1), np.abs(products).sum(axis=1)
         if self.table.padding is not None:
             dots[:, self.ids[lookups] == self.table.padding] = 0
-        expected, sample = Expected(dots[0], dots[1], np.array([dim]), self.table_unit), slice(first, None, stride)
+        expected = Expected(dots[0], dots[1], np.array([dim]), self.table_unit)
+        sample = slice(first, None, stride)
         if self.table.weights.entries:
             expected = expected.summed_into(places[lookups] // stride, len(used[sample]), self.is_probe)
         return sample, expected
 
     def weight_gradient(self, gradient: torch.Tensor) -> None:
-        what, weights = "the weights' gradient", self.table.weights
+        what = "the weights' gradient"
+        weights = self.table.weights
         assert weights
         require_form(what, gradient, weights.tensor)
         used = rows_of(as_matrix(gradient.flatten()), self.entries[0])

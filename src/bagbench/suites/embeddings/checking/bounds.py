@@ -1,4 +1,4 @@
-"""This module compares torch's results with the reference, within what rounding can explain."""
+"""Compares torch's results with the reference, within what rounding can explain."""
 
 from dataclasses import replace
 
@@ -50,7 +50,8 @@ def least_size(expected: Expected, dtype: torch.dtype) -> Doubles:
     Such a sum never shrinks as terms are added, though in 16 bits it stops growing. Multiples of a unit are exact until
     then. Other terms reach at least the sum of the largest few, which is at least their share of the whole.
     """
-    kind, size = torch.finfo(dtype), np.abs(expected.values)
+    kind = torch.finfo(dtype)
+    size = np.abs(expected.values)
     few = np.minimum(expected.terms, 1 / kind.eps)
     share = few / np.maximum(expected.terms, 1) * (1 - (2 + few / 2) * kind.eps)
     least = np.maximum(
@@ -61,7 +62,8 @@ def least_size(expected: Expected, dtype: torch.dtype) -> Doubles:
 
 def square_bounds(gradient: Expected, dtype: torch.dtype) -> Doubles:
     """Return the least, the exact and the greatest square of the gradient."""
-    size, allowed = np.abs(gradient.values), tolerance(gradient, dtype, True)
+    size = np.abs(gradient.values)
+    allowed = tolerance(gradient, dtype, True)
     least = np.maximum(size - allowed, least_size(gradient, dtype))
     return np.square([least.clip(min=0), size, size + allowed])
 

@@ -1,4 +1,4 @@
-"""This module reads and writes a tensor's rows, and brings its columns to float64 at a bounded cost."""
+"""Reads and writes a tensor's rows, and brings its columns to float64 at a bounded cost."""
 
 import math
 from collections.abc import Iterator
@@ -52,7 +52,7 @@ def write_rows(matrix: torch.Tensor, ids: Ints, rows: torch.Tensor) -> None:
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnSpan:
     """This is a span of columns, which each row adds up into checksums of `group` columns.
 
     Lookups, sums and SGD are linear, so the reference of a checksum is the reference run on checksums. That costs as
@@ -65,14 +65,15 @@ class Columns:
     group: int = 1
 
     @classmethod
-    def folded(cls, dim: int, width: int) -> "Columns":
+    def folded(cls, dim: int, width: int) -> "ColumnSpan":
         """Fold all the columns into at most `width` checksums."""
         group = 1 << (math.ceil(dim / width) - 1).bit_length()  # A power of two divides most dims.
         return cls(0, dim, min(group, dim))
 
     def _groups(self, matrix: torch.Tensor) -> Iterator[torch.Tensor]:
         """Yield weighted groups, a few rows at a time, on the matrix's own device. float32 is four times as fast."""
-        dim, dtype = self.stop - self.start, torch.promote_types(matrix.dtype, torch.float32)
+        dim = self.stop - self.start
+        dtype = torch.promote_types(matrix.dtype, torch.float32)
         coefficients = torch.from_numpy(1 + np.arange(self.group) * 37 % 64 / 64).to(matrix.device, dtype)[:, None]
         rows = max(1, (CHUNK_VALUES if matrix.is_cpu else _GPU_CHUNK_VALUES) // dim)
         for first in range(0, max(matrix.shape[0], 1), rows):

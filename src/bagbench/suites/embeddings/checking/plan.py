@@ -1,4 +1,4 @@
-"""This module decides which batches are checked, and how closely, before the timing and after it."""
+"""Decides which batches are checked, and how closely, before the timing and after it."""
 
 import itertools
 import time
@@ -28,8 +28,10 @@ Gradients = tuple[torch.Tensor | None, torch.Tensor | None]
 
 # Quick checks take as many batches as move these bytes, up to these counts, and at least one. They were chosen so
 # that all checks together add under 4 s to the `default` sweep.
-_BYTES_BEFORE, _MOST_BEFORE = 2**24, 16
-_BYTES_AFTER, _MOST_AFTER = 2**18, 3
+_BYTES_BEFORE = 2**24
+_MOST_BEFORE = 16
+_BYTES_AFTER = 2**18
+_MOST_AFTER = 3
 _LONGEST_QUICK_CHECKS = 2.0  # After these seconds no further batch begins, or a slow kernel would look hung.
 # From this many terms, the worst-case bound of a float32 checksum passes 4% of its usual size.
 _MANY_TERMS = 2048
@@ -37,7 +39,9 @@ _MANY_TERMS = 2048
 
 class CheckedLookups(Operator):
     def __init__(self, case: Spec, timed: Lookups) -> None:
-        self.case, self.timed, self.calls = case, timed, timed.calls
+        self.case = case
+        self.timed = timed
+        self.calls = timed.calls
         self._tables = layer_tables(case)
         self.has_table = case.get("pooled", True)  # BucketWeighted alone has only a vector.
         arrays = [array for inputs in timed.inputs for array in inputs.arrays()] * self.has_table
@@ -49,7 +53,8 @@ class CheckedLookups(Operator):
         return self.timed.layer.split(output) if self.timed.layer else [output]
 
     def _bytes_moved(self, number: int, table: Spec) -> int:
-        timed, tensor = self.timed, self.timed.tables[number]
+        timed = self.timed
+        tensor = self.timed.tables[number]
         if not self.has_table:
             return bucket_bytes_moved(table, timed.other_arrays[0].nbytes)
         item = ITEM_BYTES[timed.layer.output_dtype if timed.layer else table["dtype"]]
@@ -62,13 +67,18 @@ class CheckedLookups(Operator):
         return [state["sum"] for own in self.timed.optimizers for state in own.state.values() if "sum" in state]
 
     def _checked_table(self, number: int, grad_output: torch.Tensor, accumulator: torch.Tensor | None) -> CheckedTable:
-        case, timed, layer = self.case, self.timed, self.timed.layer
-        table, inputs, padding = timed.tables[number], timed.inputs[number], case.get("padding_idx")
+        case = self.case
+        timed = self.timed
+        layer = self.timed.layer
+        table = timed.tables[number]
+        inputs = timed.inputs[number]
+        padding = case.get("padding_idx")
         is_stepped = case["phase"] == "step" and not case.get("frozen")
         epsilon = layer.spec.epsilon if layer else epsilon_for(case["dtype"])
         mode = self._tables[number].get("mode", "sum")
         scale = timed.scales[number] if timed.scales else None
-        has_shape, has_adam = case.get("ids_shape") is not None, is_stepped and case.get("optimizer") == "adam"
+        has_shape = case.get("ids_shape") is not None
+        has_adam = is_stepped and case.get("optimizer") == "adam"
         if has_adam and not timed.optimizers[-1].state:
             self.calls[0]()  # Adam makes its state in its first step.
         return CheckedTable(
@@ -130,7 +140,8 @@ class CheckedLookups(Operator):
             return False
         if self.case.get("max_norm") or other.case.get("max_norm"):  # Such a forward call writes to its table.
             return False
-        (table,), (twin,) = self.timed.tables, other.timed.tables
+        (table,) = self.timed.tables
+        (twin,) = other.timed.tables
         if (table.shape, table.stride(), table.dtype, table.device) != (
             twin.shape,
             twin.stride(),
@@ -143,7 +154,7 @@ class CheckedLookups(Operator):
 
     def check(self) -> None:
         # A fixed seed gives the same kernel the same outcome.
-        run = _Run(self, np.random.default_rng(0))
+        run = _CheckedCall(self, np.random.default_rng(0))
         is_loose = run.real(0, thorough=True)
         # A lone batch comes again, since the timed calls repeat it, and reuse its graph.
         batches = run.later_batches(_BYTES_BEFORE, _MOST_BEFORE)
@@ -161,7 +172,7 @@ class CheckedLookups(Operator):
 
     def recheck(self) -> None:
         # Each process draws its own batches, so that together they cover more.
-        run = _Run(self, np.random.default_rng())
+        run = _CheckedCall(self, np.random.default_rng())
         run.require_intact()
         batches = run.later_batches(_BYTES_AFTER, _MOST_AFTER)
         is_loose = [run.real(batch) for batch in batches]
@@ -169,9 +180,11 @@ class CheckedLookups(Operator):
             run.probes(batches[0])
 
 
-class _Run:
+class _CheckedCall:
     def __init__(self, operator: CheckedLookups, random: np.random.Generator) -> None:
-        self.operator, self.random, self.tables = operator, random, operator.checked_tables()
+        self.operator = operator
+        self.random = random
+        self.tables = operator.checked_tables()
         self.phase, self.batches = operator.case["phase"], len(self.tables[0].ids)
         self.trains = self.phase != "forward"
 
@@ -213,7 +226,8 @@ class _Run:
 
     def probes(self, batch: int, thorough: bool = False) -> None:
         """Check the same code on values whose sums are exact: first dense ones, then thinner ones for hot rows."""
-        number, count = 0, 1
+        number = 0
+        count = 1
         while number < count:
             with ExitStack() as undo:
                 checks = self._checks(batch, thorough, undo)
@@ -225,7 +239,9 @@ class _Run:
             number += 1
 
     def _compare(self, checks: list[BatchCheck], batch: int, reverse: bool, with_output: bool = True) -> None:
-        operator, thorough, is_probe = self.operator, checks[0].thorough, checks[0].is_probe
+        operator = self.operator
+        thorough = checks[0].thorough
+        is_probe = checks[0].is_probe
         if (first := checks[0]).table.max_norm:
             if not is_probe:
                 renorm.lengthen_rows(first)

@@ -64,7 +64,8 @@ class Probe:
 
     def _scattered(self, shape: tuple[int, int], rows: Ints, density: float, largest: int) -> torch.Tensor:
         """Draw whole numbers, of which at least one is not zero. The non-zero ones lie in `rows`."""
-        values, count = np.zeros(shape, dtype=np.int8), math.ceil(density * len(rows) * shape[1])
+        values = np.zeros(shape, dtype=np.int8)
+        count = math.ceil(density * len(rows) * shape[1])
         cells = self.random.choice(rows, count), self.random.integers(shape[1], size=count)
         values[cells] = self.random.integers(1, largest + 1, count, dtype=np.int8)
         return torch.from_numpy(values)

@@ -1,4 +1,4 @@
-"""This module computes pooled lookups in float64 numpy, and shares no code with torch."""
+"""Computes pooled lookups in float64 numpy, and shares no code with torch."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -42,7 +42,8 @@ class Expected:
             terms = add_up((self.magnitude > 0).astype(np.float64), labels, size).astype(np.int64)
         else:
             terms = np.bincount(labels, minlength=size)[:, None]
-        values, magnitude = add_up(self.values, labels, size), add_up(self.magnitude, labels, size)
+        values = add_up(self.values, labels, size)
+        magnitude = add_up(self.magnitude, labels, size)
         return Expected(values, magnitude, terms + self.terms.max(initial=0), self.unit)
 
     def __add__(self, other: "Expected") -> "Expected":

@@ -1,4 +1,4 @@
-"""This module checks `max_norm`, under which a forward call first scales down the long rows that it looks up."""
+"""Checks `max_norm`, under which a forward call first scales down the long rows that it looks up."""
 
 import math
 
@@ -26,9 +26,11 @@ def lengthen_rows(check: BatchCheck) -> None:
 
 def require_renormed(check: BatchCheck) -> None:
     """Check the rows after a forward call. The output is then checked against the rows as they are now."""
-    table, before = check.table, to_doubles(check.before)
+    table = check.table
+    before = to_doubles(check.before)
     assert table.max_norm
-    norms, after = np.linalg.norm(before, axis=1), rows_of(table.table.matrix, check.watched)
+    norms = np.linalg.norm(before, axis=1)
+    after = rows_of(table.table.matrix, check.watched)
     is_scaled = (check.counts > 0) & (norms > table.max_norm)
     values = before * np.where(is_scaled, table.max_norm / (norms + _EPSILON), 1)[:, None]
     expected = Expected(values, np.abs(values), (is_scaled * (table.dim + 2))[:, None])

@@ -1,4 +1,4 @@
-"""This module describes one table to the check, and verifies that the timed calls have left it intact."""
+"""Describes one table to the check, and verifies that the timed calls have left it intact."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -32,7 +32,8 @@ class Input:
 
     def require_intact(self, what: str, random: np.random.Generator) -> None:
         """Check the first repeat of the tile and one other. The reference takes its rows from the first."""
-        matrix, period = self.matrix, len(self.tile)
+        matrix = self.matrix
+        period = len(self.tile)
         tile = None if self.is_updated else as_matrix(torch.from_numpy(self.tile)).to(matrix.dtype)
         for start in {0, int(random.integers(len(matrix))) // period * period}:
             rows = matrix[start : start + period]

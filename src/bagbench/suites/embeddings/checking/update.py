@@ -1,4 +1,4 @@
-"""This module checks the rows, weights and optimizer state of one table against the reference after a step."""
+"""Checks the rows, weights and optimizer state of one table against the reference after a step."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from bagbench.model.operator import WrongResult
 from bagbench.suites.embeddings.checking.adam import AdamCheck
 from bagbench.suites.embeddings.checking.batch import BatchCheck
 from bagbench.suites.embeddings.checking.bounds import refuse, require_close, square_bounds, stored
-from bagbench.suites.embeddings.checking.columns import Columns, as_matrix, rows_of, to_doubles, write_rows
+from bagbench.suites.embeddings.checking.columns import ColumnSpan, as_matrix, rows_of, to_doubles, write_rows
 from bagbench.suites.embeddings.checking.reference import Doubles, Expected
 from bagbench.suites.embeddings.checking.tables import is_finite
 from bagbench.suites.embeddings.timed.rates import LEARNING_RATE
@@ -28,7 +28,9 @@ class UpdateCheck:
     """Create this check before the step, and call `finish` after it. The batch's check then undoes the step."""
 
     def __init__(self, batch: BatchCheck, reverse: bool, is_frozen: bool) -> None:
-        self.batch, self.table, self.is_frozen = batch, batch.table, is_frozen
+        self.batch = batch
+        self.table = batch.table
+        self.is_frozen = is_frozen
         self.rate = LEARNING_RATE if reverse else -LEARNING_RATE
         batch.keep_inputs()
         batch.before  # noqa: B018 - a frozen table's rows are read before the step too
@@ -40,7 +42,8 @@ class UpdateCheck:
     def _start_adagrad(self) -> Doubles:
         """Start the state near the gradient's square. Were it far smaller, only the gradient's sign would show."""
         assert self.table.adagrad
-        batch, state = self.batch, as_matrix(self.table.adagrad.state)
+        batch = self.batch
+        state = as_matrix(self.table.adagrad.state)
         if state.shape[1] != (1 if self.table.adagrad.is_row_wise else self.table.dim):
             raise WrongResult(
                 f"{_STATE} has the shape {tuple(self.table.adagrad.state.shape)}, which is another optimizer's"
@@ -61,7 +64,9 @@ class UpdateCheck:
         refuse(_STATE, ~((least * (1 - slack) <= actual) & (actual <= greatest * (1 + slack))), actual, exact)
 
     def finish(self) -> None:
-        what, batch, table = "the updated table", self.batch, self.table
+        what = "the updated table"
+        batch = self.batch
+        table = self.table
         after = rows_of(table.table.matrix, batch.watched)
         batch.screen(what, after)
         for columns, change in self._changes():
@@ -70,22 +75,24 @@ class UpdateCheck:
         if self.weights_before is not None:
             self._check_weights(self.weights_before)
 
-    def _changes(self) -> Iterator[tuple[Columns, Expected]]:
+    def _changes(self) -> Iterator[tuple[ColumnSpan, Expected]]:
         if self.is_frozen:
             return ((columns, Expected(np.zeros((1, 1)), np.zeros((1, 1)))) for columns in self.batch.columns)
         if self.adam:
             return self.adam.changes()
         return self._adagrad_changes() if self.table.adagrad else self._sgd_changes()
 
-    def _sgd_changes(self) -> Iterator[tuple[Columns, Expected]]:
+    def _sgd_changes(self) -> Iterator[tuple[ColumnSpan, Expected]]:
         for columns, gradient in self.batch.expected_gradients():
             # The terms of a sparse gradient are added to the table one by one.
             summed = gradient if self.table.sparse else stored(gradient, self.table.dtype)
             yield columns, summed.scaled(self.rate, unit=LEARNING_RATE, roundings=1)
 
-    def _adagrad_changes(self) -> Iterator[tuple[Columns, Expected]]:
+    def _adagrad_changes(self) -> Iterator[tuple[ColumnSpan, Expected]]:
         """Check the step's own state and take the divisor from it, which makes the change linear."""
-        batch, table, adagrad = self.batch, self.table, self.table.adagrad
+        batch = self.batch
+        table = self.table
+        adagrad = self.table.adagrad
         assert adagrad
         state = rows_of(as_matrix(adagrad.state), batch.watched)
         row_squares = np.zeros((3, len(state), 1))
@@ -106,12 +113,13 @@ class UpdateCheck:
             self._check_state(to_doubles(state), row_squares, state.dtype)
 
     def _check_weights(self, before: torch.Tensor) -> None:
-        what, weights = "the updated weights", self.table.weights
+        what = "the updated weights"
+        weights = self.table.weights
         assert weights
         after = rows_of(weights.matrix, self.batch.entries[0])
         if bool(after.isnan().any()):
             raise WrongResult(f"{what} hold NaN")
         sample, gradient = self.batch.expected_weight_gradient()
         change = stored(gradient, after.dtype).scaled(self.rate, unit=LEARNING_RATE, roundings=1)
-        expected = Columns(0, 1).read(before[sample], unit=float(self.batch.is_probe)) + change
+        expected = ColumnSpan(0, 1).read(before[sample], unit=float(self.batch.is_probe)) + change
         require_close(what, to_doubles(after[sample]), expected, after.dtype, True)

@@ -1,4 +1,4 @@
-"""This module draws the inputs of BucketWeighted, and finds which entry of its vector each one selects."""
+"""Draws the inputs of BucketWeighted, and finds which entry of its vector each one selects."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -37,7 +37,8 @@ def hashed(buckets: Ints, size: int) -> Ints:
 
 
 def selected_entries(scores: Scores, hash_buckets: bool) -> Ints:
-    values, boundaries = scores.values, scores.boundaries
+    values = scores.values
+    boundaries = scores.boundaries
     buckets = (values if boundaries is None else np.searchsorted(boundaries, values, side="left")).astype(np.int64)
     return hashed(buckets, len(scores.vector)) if hash_buckets else buckets
 
@@ -45,14 +46,16 @@ def selected_entries(scores: Scores, hash_buckets: bool) -> Ints:
 def draw_scores(case: Spec) -> Scores:
     """Draw floats across the boundaries, floats below `max_score`, or integer keys below `categorical_limit`."""
     random = np.random.RandomState([case["seed"], 1])
-    count, size = lookup_count(case), vector_size(case)
+    count = lookup_count(case)
+    size = vector_size(case)
     boundaries: Floats | None = None
     values: NDArray[Any] = random.randint(0, size, count, dtype=np.int64)
     if case["boundaries"]:
         edges = np.array(
             case["boundaries"] if isinstance(case["boundaries"], tuple) else np.arange(1, size), dtype=np.float64
         )
-        boundaries, fences = edges.astype(np.float32), np.concatenate([edges[:1] - 1, edges, edges[-1:] + 1])
+        boundaries = edges.astype(np.float32)
+        fences = np.concatenate([edges[:1] - 1, edges, edges[-1:] + 1])
         values = (fences[values] + random.random_sample(count) * np.diff(fences)[values]).astype(np.float32)
     elif case["max_score"]:
         values = (values + 0.25).astype(np.float32)

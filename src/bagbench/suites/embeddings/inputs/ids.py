@@ -1,4 +1,4 @@
-"""This module chooses which rows are looked up."""
+"""Chooses which rows are looked up."""
 
 import functools
 import itertools
@@ -37,7 +37,8 @@ def scatter(ranks: Ints, rows: int) -> Ints:
 
 def draw_zipf(random: np.random.RandomState, exponent: float, rows: int, batches: int, lookups: int) -> Ints:
     """Draw an array of shape (batches, lookups)."""
-    (edges, running), count = zipf_groups(rows, exponent), batches * lookups
+    (edges, running) = zipf_groups(rows, exponent)
+    count = batches * lookups
     group = np.searchsorted(running, random.randint(0, running[-1], count, dtype=np.int64), side="right")
     within = (random.random_sample(count) * np.diff(edges)[group]).astype(np.int64)
     return scatter(edges[group] + within, rows).reshape(batches, lookups)

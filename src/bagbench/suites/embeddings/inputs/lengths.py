@@ -1,4 +1,4 @@
-"""This module draws bag lengths. The bags that `empty_bags` leaves alone always average exactly `bag_size`."""
+"""Draws bag lengths. The bags that `empty_bags` leaves alone always average exactly `bag_size`."""
 
 import math
 
@@ -29,7 +29,9 @@ def _heavy_tailed(random: np.random.RandomState, bags: int, mean: int) -> Ints:
 
 def draw_lengths(random: np.random.RandomState, case: Spec) -> Ints:
     """Draw each bag's length. Empty bags are evenly spaced, and the first bag is never one of them."""
-    bags, bag_size, empty_share = case["bags"], case["bag_size"], case["empty_bags"]
+    bags = case["bags"]
+    bag_size = case["bag_size"]
+    empty_share = case["empty_bags"]
     is_filled = np.diff(np.floor(np.arange(bags + 1) * empty_share)) == 0
     lengths = np.zeros(bags, dtype=np.int64)
     if case["lengths"] == "fixed":

@@ -1,4 +1,4 @@
-"""This module draws everything that a lookup in one table needs."""
+"""Draws everything that a lookup in one table needs."""
 
 import hashlib
 import math
@@ -117,7 +117,8 @@ def _draw_ids(random: np.random.RandomState, case: Spec) -> Ints:
 
 def draw_lookup(case: Spec) -> Lookup:
     random = np.random.RandomState(case["seed"])
-    lookups, bags = lookup_count(case), bag_count(case)
+    lookups = lookup_count(case)
+    bags = bag_count(case)
     if case["distribution"].startswith("trace:"):
         with np.load(case["data"][0]["file"]) as saved:
             ids = saved["ids"][None] % row_count(case)

@@ -31,7 +31,9 @@ def about_hashing(size: int) -> Iterator[str]:
 
 
 def about_imitation(table: Spec) -> Iterator[str]:
-    profile, lookups, name = profile_of(table), lookup_count(table), table["distribution"]
+    profile = profile_of(table)
+    lookups = lookup_count(table)
+    name = table["distribution"]
     plan = plan_bins(profile, lookups)
     top = max(number for number, (ids, _) in enumerate(plan) if ids)
     if (lost := sum(profile.shares[top + 1 :])) > _NOTICEABLE_SHARE:

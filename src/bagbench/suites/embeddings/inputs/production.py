@@ -1,4 +1,4 @@
-"""This module draws ids that repeat as a reuse histogram says."""
+"""Draws ids that repeat as a reuse histogram says."""
 
 import math
 from typing import NamedTuple
@@ -31,40 +31,42 @@ PRESETS = {
 }
 
 
-class Profile(NamedTuple):
+class ReuseProfile(NamedTuple):
     shares: list[float]  # Each bin has this share of the lookups.
     counts: list[float]  # An id in each bin occurs this often on average.
 
 
-def profile_of(case: Spec) -> Profile:
+def profile_of(case: Spec) -> ReuseProfile:
     """Return the histogram that a case of one table imitates."""
     if case["distribution"] in PRESETS:
         distinct, weights, mean = PRESETS[case["distribution"]]
         # A share of under 0.005 has too few digits to divide by.
         counts = [mean * w / d if d >= 5 else usual for d, w, usual in zip(distinct, weights, _TYPICAL, strict=True)]
-        return Profile([weight / sum(weights) for weight in weights], counts)
+        return ReuseProfile([weight / sum(weights) for weight in weights], counts)
     lookups = [share * count for share, count in zip(case["data"][0]["shares"], _TYPICAL, strict=True)]
-    return Profile([part / math.fsum(lookups) for part in lookups], list(_TYPICAL))
+    return ReuseProfile([part / math.fsum(lookups) for part in lookups], list(_TYPICAL))
 
 
-def plan_bins(profile: Profile, lookups: int) -> list[tuple[int, int]]:
+def plan_bins(profile: ReuseProfile, lookups: int) -> list[tuple[int, int]]:
     """Count the ids and the lookups of each bin. Lookups too few to fill one id of their bin move down to the next."""
-    plan, placed = [], 0
+    plan = []
+    placed = 0
     for number in reversed(range(BINS)):
         budget = (round(math.fsum(profile.shares[number:]) * lookups) if number else lookups) - placed
-        floor, ceiling = BIN_FLOORS[number], _CEILINGS[number]
+        floor = BIN_FLOORS[number]
+        ceiling = _CEILINGS[number]
         ids = min(max(round(budget / profile.counts[number]), -(-budget // ceiling)), budget // floor)
         plan.append((ids, min(budget, ids * ceiling)))
         placed += plan[-1][1]
     return plan[::-1]
 
 
-def filled_bins(profile: Profile, lookups: int) -> list[tuple[int, int]]:
+def filled_bins(profile: ReuseProfile, lookups: int) -> list[tuple[int, int]]:
     """Count the ids and the lookups of each bin that has any, the hottest first."""
     return [(ids, total) for ids, total in reversed(plan_bins(profile, lookups)) if ids]
 
 
-def draw_like(random: np.random.RandomState, profile: Profile, rows: int, batches: int, lookups: int) -> Ints:
+def draw_like(random: np.random.RandomState, profile: ReuseProfile, rows: int, batches: int, lookups: int) -> Ints:
     """Draw ids so that each batch on its own has the histogram, if the table has enough rows."""
     bins = filled_bins(profile, lookups)
     counts = np.concatenate([total // ids + (np.arange(ids) < total % ids) for ids, total in bins])

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from bagbench.model.benchmark import Point
-from bagbench.model.case import Case
 from bagbench.model.code import names_code
 from bagbench.model.operator import Footprint
+from bagbench.model.parameters import Parameters, Point
 from bagbench.suites.embeddings.axes import BAG_AXES, table_axes
 from bagbench.suites.embeddings.benchmark import TableBenchmark, spec_of
 from bagbench.suites.embeddings.implementations import implementation
@@ -27,24 +26,25 @@ class _BucketWeighted(TableBenchmark):
     def unused_axes(self, parameters: Point) -> tuple[str, ...]:
         return () if parameters.get("pooled") else _POOLING_AXES
 
-    def why_not_this_operator(self, case: Case) -> str | None:
+    def why_not_this_operator(self, case: Parameters) -> str | None:
         if implementation(case["impl"]).is_layer or case["phase"] == "step":
             return "bucket_weighted has forward and backward, eager or compiled"
         if (names_code(case["impl"]) or implementation(case["impl"]).is_by_hand) and not case["pooled"]:
             return "bucket_weighted calls no embedding_bag without pooled"
         return None
 
-    def warnings(self, case: Case) -> Iterator[str]:
+    def warnings(self, case: Parameters) -> Iterator[str]:
         if case["hash_buckets"]:
             yield from about_hashing(vector_size(case))
         yield from super().warnings(case)
 
-    def footprint(self, case: Case) -> Footprint:
-        count, size = lookup_count(spec_of(case)), vector_size(case)
+    def footprint(self, case: Parameters) -> Footprint:
+        count = lookup_count(spec_of(case))
+        size = vector_size(case)
         own = Footprint(16 * (count + size), 32 * count + 8 * size, 128 * (count + size), 4 * max(count, size))
         return Footprint.together([super().footprint(case), own]) if case["pooled"] else own
 
-    def working_set(self, case: Case, bytes_moved: int) -> int:
+    def working_set(self, case: Parameters, bytes_moved: int) -> int:
         return super().working_set(case, bytes_moved) if case["pooled"] else bytes_moved
 
     def script_lines(self, case: Spec) -> list[str]:

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from bagbench.model.benchmark import Point
-from bagbench.model.case import Case
 from bagbench.model.operator import Footprint, Operator
+from bagbench.model.parameters import Parameters, Point
 from bagbench.model.ranks import ranks_on_this_host
 from bagbench.model.script import Script
 from bagbench.suites.embeddings.axes import AXES, BAG_AXES, PER_TABLE_AXES, table_axes
@@ -21,7 +20,7 @@ _LISTS["mode"] = replace(_LISTS["mode"], always_in_id=False)  # A layer's ids we
 
 
 class _Dlrm(TableBenchmark):
-    def why_not_this_operator(self, case: Case) -> str | None:
+    def why_not_this_operator(self, case: Parameters) -> str | None:
         if any(isinstance(case[axis], tuple) and len(case[axis]) != case["tables"] for axis in PER_TABLE_AXES):
             return "a list of rows, dim, bag_size or mode needs one entry for each table"
         if case["devices"] > (case["tables"] if case.on_cuda else 1):
@@ -37,27 +36,28 @@ class _Dlrm(TableBenchmark):
     def unused_axes(self, parameters: Point) -> tuple[str, ...]:
         return ("placement",) * bool(parameters.get("ranks", 1) == 1)
 
-    def ranks(self, case: Case) -> int:
+    def ranks(self, case: Parameters) -> int:
         return int(case["ranks"])
 
-    def devices(self, case: Case) -> list[str]:
+    def devices(self, case: Parameters) -> list[str]:
         return super().devices(case)[: ranks_on_this_host(case["ranks"]) * case["devices"]]
 
-    def footprint(self, case: Case) -> Footprint:
+    def footprint(self, case: Parameters) -> Footprint:
         """This host holds its own ranks' share, and each further rank imports torch."""
-        whole, here = super().footprint(case), ranks_on_this_host(case["ranks"])
+        whole = super().footprint(case)
+        here = ranks_on_this_host(case["ranks"])
         resident, per_call = (own * here // case["ranks"] for own in (whole.resident, whole.per_call))
         return replace(
             whole, resident=resident, per_call=per_call, host=here * whole.host + (here - 1) * _PROCESS_BYTES
         )
 
-    def script(self, case: Case) -> Script | None:
+    def script(self, case: Parameters) -> Script | None:
         return None if case["ranks"] > 1 else super().script(case)
 
     def script_lines(self, case: Spec) -> list[str]:
         return layer_script(case)
 
-    def build(self, case: Case, functions: Mapping[str, Any]) -> Operator:
+    def build(self, case: Parameters, functions: Mapping[str, Any]) -> Operator:
         if case["ranks"] == 1:
             return super().build(case, functions)
         from bagbench.suites.embeddings.sharded.operator import ShardedLayer

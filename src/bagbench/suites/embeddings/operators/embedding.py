@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bagbench.model.case import Case
+from bagbench.model.parameters import Parameters
 from bagbench.suites.embeddings.axes import ONE_TABLE_AXES, TORCH_FUNCTION_AXES, table_axes
 from bagbench.suites.embeddings.benchmark import TableBenchmark
 from bagbench.suites.embeddings.operator_benchmark import name_if_alike
@@ -11,7 +11,7 @@ from bagbench.suites.embeddings.tables import Spec
 
 
 class _Embedding(TableBenchmark):
-    def operator_benchmark_name(self, case: Case) -> str | None:
+    def operator_benchmark_name(self, case: Parameters) -> str | None:
         name = "embedding_num_embeddings{rows}_embedding_dim{dim}_input_size{lookups}_{device}"
         return name_if_alike(case, name, lookups=case["lookups"])
 
@@ -26,8 +26,12 @@ def embedding(case: Spec) -> Any:
     from bagbench.suites.embeddings.timed.kernels import kernel_for, rare_options
     from bagbench.suites.embeddings.timed.one_table import OneTable
 
-    lookups, options = OneTable(case), rare_options(case)
-    table, batches, padding, sparse = lookups.table, lookups.batches, case["padding_idx"], case["sparse"]
+    lookups = OneTable(case)
+    options = rare_options(case)
+    table = lookups.table
+    batches = lookups.batches
+    padding = case["padding_idx"]
+    sparse = case["sparse"]
     if case["ids_shape"] is not None:
         batches = batches.view(-1, *case["ids_shape"])
     if case["api"] == "module":

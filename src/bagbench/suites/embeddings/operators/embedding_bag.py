@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bagbench.model.case import Case
+from bagbench.model.parameters import Parameters
 from bagbench.suites.embeddings.axes import BAG_AXES, ONE_TABLE_AXES, TORCH_FUNCTION_AXES, table_axes
 from bagbench.suites.embeddings.benchmark import TableBenchmark
 from bagbench.suites.embeddings.operator_benchmark import name_if_alike
@@ -15,7 +15,7 @@ _OWN_AXES = ("mode", "include_last_offset", "input_2d", "per_sample_weights", "f
 
 
 class _EmbeddingBag(TableBenchmark):
-    def operator_benchmark_name(self, case: Case) -> str | None:
+    def operator_benchmark_name(self, case: Parameters) -> str | None:
         name = (
             "embeddingbag_embeddingbags{rows}_dim{dim}_mode{mode}_input_size{bag_size}_offset0_sparse{sparse}"
             "_include_last_offset{include_last_offset}_{device}"
@@ -34,11 +34,17 @@ def embedding_bag(case: Spec) -> Any:
     from bagbench.suites.embeddings.timed.kernels import kernel_for, rare_options
     from bagbench.suites.embeddings.timed.one_table import OneTable
 
-    lookups, options = OneTable(case), rare_options(case)
-    table, batches = lookups.table, lookups.batches
-    mode, sparse, last, padding = case["mode"], case["sparse"], case["include_last_offset"], case["padding_idx"]
+    lookups = OneTable(case)
+    options = rare_options(case)
+    table = lookups.table
+    batches = lookups.batches
+    mode = case["mode"]
+    sparse = case["sparse"]
+    last = case["include_last_offset"]
+    padding = case["padding_idx"]
     if case["input_2d"]:
-        batches, offsets = batches.view(-1, case["bags"], case["bag_size"]), None
+        batches = batches.view(-1, case["bags"], case["bag_size"])
+        offsets = None
     else:
         edges = np.concatenate([[0], np.cumsum(lookups.inputs[0].lengths)])
         offsets = lookups.index_tensor(edges if case["include_last_offset"] else edges[:-1])

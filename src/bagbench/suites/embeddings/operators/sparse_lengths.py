@@ -20,7 +20,8 @@ def _summed(case: Spec) -> Any:
     from bagbench.suites.embeddings.timed.one_table import OneTable
     from bagbench.suites.embeddings.timed.tensors import to_tensor
 
-    lookups, weights = OneTable(case), None
+    lookups = OneTable(case)
+    weights = None
     (inputs,) = lookups.inputs
     if "grad_on_weights" in case:
         weights = lookups.weigh(case["grad_on_weights"], inputs.weights.shape)

@@ -1,1 +1,1 @@
-"""This package spreads a layer's tables over devices, and compares the ways to do so."""
+"""Spreads a layer's tables over devices, and compares the ways to do so."""

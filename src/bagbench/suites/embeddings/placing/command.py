@@ -1,4 +1,4 @@
-"""This module defines the `place` command."""
+"""Defines the `place` command."""
 
 import re
 from pathlib import Path
@@ -123,7 +123,9 @@ def place_command(
     from bagbench.suites.embeddings.placing.task import placed, those_that_fit
     from bagbench.suites.embeddings.traces.tasks import split_number
 
-    names, dtype, device = _names(placement, dry_run), str(AXES["dtype"].read(dtype)), values.device(device)
+    names = _names(placement, dry_run)
+    dtype = str(AXES["dtype"].read(dtype))
+    device = values.device(device)
     loaded, remarks = _load(tasks, devices, _bytes(device_memory), dtype, dim_choices, seed)
     trace = loaded[0].trace
     inputs = [trace, Path(split_number(tasks)[0]), trace.with_name("table_configs.json"), *map(Path, names)]

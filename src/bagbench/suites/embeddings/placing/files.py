@@ -1,4 +1,4 @@
-"""This module reads a user's own placement, such as a learned placer's or TorchRec's."""
+"""Reads a user's own placement, such as a learned placer's or TorchRec's."""
 
 from pathlib import Path
 

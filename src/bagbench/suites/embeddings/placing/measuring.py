@@ -91,7 +91,8 @@ class LayerTimer:
         )
         with started(Plan(sweep, [Variant()], settings, Grouping.IN_ORDER)) as engine, ProgressBar() as bar:
             engine.measure(FixedPasses(settings, f"{task.name}, {activity}"), bar.show)
-        self.environment, outcomes = engine.pools[0].environment, engine.pools[0].outcomes
+        self.environment = engine.pools[0].environment
+        outcomes = engine.pools[0].outcomes
         self.outcomes += outcomes.values()
         return [_by_process(outcomes[case.id]) if case else [0.0] * processes for case in cases]
 

@@ -1,10 +1,10 @@
-"""This module gives each table of a sharded case its rank."""
+"""Gives each table of a sharded case its rank."""
 
 from collections.abc import Sequence
 
 from bagbench.suites.embeddings.axes import ITEM_BYTES
 from bagbench.suites.embeddings.inputs.lookup import layer_tables, lookup_count
-from bagbench.suites.embeddings.placing.rules import Table, place
+from bagbench.suites.embeddings.placing.rules import TableToPlace, place
 from bagbench.suites.embeddings.tables import Spec, row_count
 
 
@@ -13,7 +13,7 @@ def ranks_of_tables(case: Spec, seconds: Sequence[float] = ()) -> list[int]:
     if isinstance(case["placement"], tuple):
         return list(case["placement"])
     tables = [
-        Table(
+        TableToPlace(
             row_count(table) * table["dim"] * ITEM_BYTES[table["dtype"]],
             table["dim"],
             lookup_count(table) // table["bags"],

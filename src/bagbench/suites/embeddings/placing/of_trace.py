@@ -1,4 +1,4 @@
-"""This module makes one task of all the tables of a trace, for a user who has no task file."""
+"""Makes one task of all the tables of a trace, for a user who has no task file."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -59,6 +59,6 @@ def task_of_trace(
         for number, dim in enumerate(dims):
             table = trace.table(number)
             pooling_factor = len(table.ids) // trace.batch
-            tables.append(rules.Table(table.rows * dim * ITEM_BYTES[dtype], dim, pooling_factor))
+            tables.append(rules.TableToPlace(table.rows * dim * ITEM_BYTES[dtype], dim, pooling_factor))
             row_counts.append(table.rows)
     return Task(path.name, path, range(len(tables)), tables, row_counts, devices, cap), origin_of_dims

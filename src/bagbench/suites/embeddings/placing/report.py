@@ -1,4 +1,4 @@
-"""This module compares the placements of each task, as a report and as JSON."""
+"""Compares the placements of each task, as a report and as JSON."""
 
 import json
 import math
@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from bagbench.render.outline import Grid, Heading, Listing, Part
+from bagbench.render.outline import BulletList, Grid, Heading, Part
 from bagbench.stats.intervals import ERROR_RATE, half_width
 from bagbench.suites.embeddings.placing.rules import GREEDY
 from bagbench.suites.embeddings.placing.task import Placement
@@ -53,9 +53,11 @@ def _conclusion(placements: Sequence[Placement]) -> str:
 
 
 def _comparison(placements: Sequence[Placement]) -> Grid:
-    base, rows = _baseline(placements), []
+    base = _baseline(placements)
+    rows = []
     for own in placements:
-        found, seconds = ratio_of(own, base), own.device_seconds
+        found = ratio_of(own, base)
+        seconds = own.device_seconds
         interval = "" if own is base else f"{found.low:.2f}x to {found.high:.2f}x"
         figures = format_seconds(max(seconds)), f"{found.ratio:.2f}x", interval, f"{min(seconds) / max(seconds):.2f}"
         rows.append([own.name, *figures, format_bytes(max(own.device_bytes))])
@@ -83,7 +85,7 @@ def _devices(placements: Sequence[Placement]) -> Grid:
     return Grid(title, ["placement", "device", "load"], [*["time"] * is_timed, "memory", "tables"], rows)
 
 
-def _tables_by_device(placements: Sequence[Placement]) -> Listing:
+def _tables_by_device(placements: Sequence[Placement]) -> BulletList:
     items = []
     for placement in placements:
         numbers_on: list[list[int]] = [[] for _ in range(placement.task.devices)]
@@ -92,7 +94,7 @@ def _tables_by_device(placements: Sequence[Placement]) -> Listing:
         for device, numbers in enumerate(numbers_on):
             listed = ", ".join(map(str, sorted(numbers))) or "none"
             items.append(f"{placement.name}, device {device}: {listed}")
-    return Listing("Each device's tables, by their numbers in the trace", items)
+    return BulletList("Each device's tables, by their numbers in the trace", items)
 
 
 def outline(by_task: Sequence[Sequence[Placement]], how: str) -> Iterator[Part]:
@@ -114,7 +116,8 @@ def _entry(placement: Placement, others: Sequence[Placement]) -> dict[str, Any]:
     entry["tables"] = list(task.numbers)
     entry["dims"] = [table.dim for table in task.tables]
     if placement.seconds:
-        seconds, base = placement.device_seconds, _baseline(others)
+        seconds = placement.device_seconds
+        base = _baseline(others)
         entry |= {"device_seconds": seconds, "seconds": max(seconds), "balance": min(seconds) / max(seconds)}
         entry |= {"against": base.name, **ratio_of(placement, base)._asdict()}
     return entry

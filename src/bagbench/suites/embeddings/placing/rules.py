@@ -12,7 +12,7 @@ _LEAST_GAIN = 1e-3  # A smaller share of the busiest device's cost is far below 
 _DOUBT = 0.1  # Among others in a layer, a table costs about this much more or less than alone.
 
 
-class Table(NamedTuple):
+class TableToPlace(NamedTuple):
     size: int  # It is in bytes.
     dim: int
     pooling_factor: float
@@ -27,14 +27,16 @@ def loads(values: Sequence[float], device_of: Sequence[int], devices: int) -> li
     return [sum(own for own, at in zip(values, device_of, strict=True) if at == device) for device in range(devices)]
 
 
-def _with_room(sizes: Sequence[float], table: Table, place: int, cap: float) -> list[int]:
+def _with_room(sizes: Sequence[float], table: TableToPlace, place: int, cap: float) -> list[int]:
     if not (found := [device for device, size in enumerate(sizes) if size + table.size <= cap]):
         raise NoRoom(place)
     return found
 
 
-def _greedy(tables: Sequence[Table], costs: Sequence[float], devices: int, cap: float) -> list[int]:
-    device_of, spent, sizes = [0] * len(tables), [0.0] * devices, [0] * devices
+def _greedy(tables: Sequence[TableToPlace], costs: Sequence[float], devices: int, cap: float) -> list[int]:
+    device_of = [0] * len(tables)
+    spent = [0.0] * devices
+    sizes = [0] * devices
     for place in sorted(range(len(tables)), key=lambda own: (costs[own], tables[own].size, own), reverse=True):
         device = min(_with_room(sizes, tables[place], place, cap), key=lambda own: (spent[own], sizes[own]))
         device_of[place] = device
@@ -43,8 +45,11 @@ def _greedy(tables: Sequence[Table], costs: Sequence[float], devices: int, cap: 
     return device_of
 
 
-def _in_order(tables: Sequence[Table], devices: int, cap: float, random: np.random.RandomState | None) -> list[int]:
-    device_of, sizes = [], [0] * devices
+def _in_order(
+    tables: Sequence[TableToPlace], devices: int, cap: float, random: np.random.RandomState | None
+) -> list[int]:
+    device_of = []
+    sizes = [0] * devices
     for place, table in enumerate(tables):
         free = _with_room(sizes, table, place, cap)
         device_of.append(
@@ -54,19 +59,23 @@ def _in_order(tables: Sequence[Table], devices: int, cap: float, random: np.rand
     return device_of
 
 
-def _relieve_busiest(tables: Sequence[Table], device_of: list[int], devices: int, cap: float, doubt: float = 0) -> bool:
+def _relieve_busiest(
+    tables: Sequence[TableToPlace], device_of: list[int], devices: int, cap: float, doubt: float = 0
+) -> bool:
     """Make the move or swap that helps the busiest device most, and tell whether there was one.
 
     The cost of a table that moves may be off by the share `doubt`, which favours moving cheap ones.
     """
     spent = loads([table.seconds for table in tables], device_of, devices)
-    sizes, busiest = loads([table.size for table in tables], device_of, devices), int(np.argmax(spent))
+    sizes = loads([table.size for table in tables], device_of, devices)
+    busiest = int(np.argmax(spent))
     leaving = [place for place, device in enumerate(device_of) if device == busiest]
     coming = [(place, device, tables[place]) for place, device in enumerate(device_of) if device != busiest]
-    coming += [(-1, device, Table(0, 0, 0)) for device in range(devices) if device != busiest]
+    coming += [(-1, device, TableToPlace(0, 0, 0)) for device in range(devices) if device != busiest]
     options = []
     for place, (other, device, table) in itertools.product(leaving, coming):
-        seconds, size = tables[place].seconds - table.seconds, tables[place].size - table.size
+        seconds = tables[place].seconds - table.seconds
+        size = tables[place].size - table.size
         if max(sizes[device] + size, sizes[busiest] - size) <= cap:
             risk = doubt * (tables[place].seconds + table.seconds)
             options.append((max(spent[busiest] - seconds, spent[device] + seconds) + risk, place, other, device))
@@ -79,7 +88,9 @@ def _relieve_busiest(tables: Sequence[Table], device_of: list[int], devices: int
     return True
 
 
-def place(rule: str, tables: Sequence[Table], devices: int, cap: float = float("inf"), seed: int = 0) -> list[int]:
+def place(
+    rule: str, tables: Sequence[TableToPlace], devices: int, cap: float = float("inf"), seed: int = 0
+) -> list[int]:
     """Return each table's device. No device gets more than `cap` bytes."""
     if rule in ("round_robin", "random"):
         return _in_order(tables, devices, cap, np.random.RandomState(seed) if rule == "random" else None)
@@ -100,9 +111,12 @@ def place(rule: str, tables: Sequence[Table], devices: int, cap: float = float("
     return device_of
 
 
-def corrected(tables: Sequence[Table], device_of: Sequence[int], seconds: Sequence[float], cap: float) -> list[int]:
+def corrected(
+    tables: Sequence[TableToPlace], device_of: Sequence[int], seconds: Sequence[float], cap: float
+) -> list[int]:
     """Balance a placement again, now that each device's whole layer has taken these `seconds`."""
-    expected, better = loads([table.seconds for table in tables], device_of, len(seconds)), list(device_of)
+    expected = loads([table.seconds for table in tables], device_of, len(seconds))
+    better = list(device_of)
     scaled = [
         table._replace(seconds=table.seconds * seconds[at] / expected[at]) if table.seconds else table
         for table, at in zip(tables, device_of, strict=True)

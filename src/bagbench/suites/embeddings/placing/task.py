@@ -22,7 +22,7 @@ class Task:
     name: str
     trace: Path
     numbers: Sequence[int]  # These are the tables' numbers in the trace.
-    tables: Sequence[rules.Table]
+    tables: Sequence[rules.TableToPlace]
     rows: Sequence[int]
     devices: int
     cap: float
@@ -53,14 +53,15 @@ def load_tasks(text: str, devices: int, cap: float, dtype: str) -> list[Task]:
     tables_by_task = read_tasks(path, wanted)
     configs = read_table_configs(file := path.with_name("table_configs.json"))
     for number, numbers in tables_by_task.items():
-        tables, row_counts = [], []
+        tables = []
+        row_counts = []
         for own in numbers:
             if own not in configs:
                 raise InputError(f"{path}: names table {own}, which the table_configs.json beside it lacks.")
             dim, _, rows, pooling_factor = configs[own]
             if dim is None or rows is None or pooling_factor is None:
                 raise InputError(f"{file}: table {own} needs row, dim and pooling_factor. Add what it lacks.")
-            tables.append(rules.Table(rows * dim * ITEM_BYTES[dtype], dim, pooling_factor))
+            tables.append(rules.TableToPlace(rows * dim * ITEM_BYTES[dtype], dim, pooling_factor))
             row_counts.append(rows)
         tasks.append(
             Task(f"{path.name}:{number}", path.with_name("data.pt"), numbers, tables, row_counts, devices, cap)
@@ -92,7 +93,8 @@ def placed(task: Task, name: str, seed: int) -> Placement:
 
 def those_that_fit(task: Task, names: Sequence[str], seed: int) -> tuple[list[Placement], list[str]]:
     """Also return the rules that found no room. A task that no rule can place is refused."""
-    found, errors = [], {}
+    found = []
+    errors = {}
     for name in names:
         try:
             found.append(placed(task, name, seed))

@@ -1,1 +1,1 @@
-"""This package runs a layer whose tables are spread over the ranks of torch.distributed. It imports torch."""
+"""Runs a layer whose tables are spread over the ranks of torch.distributed. It imports torch."""

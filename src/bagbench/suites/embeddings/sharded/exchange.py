@@ -13,7 +13,10 @@ class Exchange:
 
     def __init__(self, bags: int, dims: Sequence[Sequence[int]], like: torch.Tensor, group: Any) -> None:
         """`dims` holds those of each rank's tables, and `like` has the dtype and the device."""
-        self.rank, self.dims, self._like, self._group = dist.get_rank(), dims, like, group
+        self.rank = dist.get_rank()
+        self.dims = dims
+        self._like = like
+        self._group = group
         self.edges = [bags * rank // len(dims) for rank in range(len(dims) + 1)]
         slices = [stop - start for start, stop in zip(self.edges, self.edges[1:], strict=False)]
         self._sent = [own * sum(dims[self.rank]) for own in slices]
@@ -39,7 +42,8 @@ class Exchange:
 
     def send_back(self, gradient: torch.Tensor) -> Sequence[torch.Tensor]:
         self.synchronize()
-        start, own = time.perf_counter(), list(self.dims[self.rank])
+        start = time.perf_counter()
+        own = list(self.dims[self.rank])
         dist.all_to_all_single(self._own.flatten(), gradient, self._sent, self._received, group=self._group)
         self.synchronize()
         self.arrived = list(self._own.split(own, dim=1)) if own else []

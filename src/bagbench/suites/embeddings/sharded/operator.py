@@ -17,7 +17,8 @@ class ShardedLayer(Operator):
     """Each rank checks its own tables against the reference. The exchange only moves values, so it must be exact."""
 
     def __init__(self, case: Spec) -> None:
-        self.case, self._leader = case, leader_of(case["ranks"])
+        self.case = case
+        self._leader = leader_of(case["ranks"])
         is_measured = case["placement"] == "measured"
         rank_of = ranks_of_tables(case, [seconds_alone(case, number) for number in range(case["tables"] * is_measured)])
         self.chosen = {"placement": rank_of} if is_measured else {}
@@ -27,7 +28,8 @@ class ShardedLayer(Operator):
         self.digest = hashlib.sha256(
             repr(sorted(own for rank in digests for own in rank.items())).encode()
         ).hexdigest()[:16]
-        self.lookups, self.bytes_moved = sum(lookups), sum(moved)
+        self.lookups = sum(lookups)
+        self.bytes_moved = sum(moved)
 
     def _check(self, is_first: bool) -> None:
         self._leader.everywhere("check_tables", is_first)

@@ -45,7 +45,8 @@ def alone(case: Spec, numbers: list[int], device: str) -> Spec:
 
 
 def seconds_alone(case: Spec, number: int) -> float:
-    device, times = devices_of(case)[0], []
+    device = devices_of(case)[0]
+    times = []
     call = ManyTables(alone(case, [number], device)).calls[0]
     for _ in range(_COSTING_CALLS):
         start = time.perf_counter()
@@ -59,12 +60,15 @@ def seconds_alone(case: Spec, number: int) -> float:
 class LayerShard:
     def __init__(self, case: Spec) -> None:
         """`case` also has `rank_of`, which gives each table's rank."""
-        self.case, rank, tables = case, dist.get_rank(), layer_tables(case)
+        self.case = case
+        rank = dist.get_rank()
+        tables = layer_tables(case)
         place = int(os.environ["LOCAL_RANK"]) if joins_torchrun() else rank
         device = "cpu" if case["device"] == "cpu" else devices_of(case)[place]
         owned = [[n for n, at in enumerate(case["rank_of"]) if at == own] for own in range(case["ranks"])]
         self.gpus = [device] * (device != "cpu")
-        self.own, self.order = owned[rank], [number for numbers in owned for number in numbers]
+        self.own = owned[rank]
+        self.order = [number for numbers in owned for number in numbers]
         if case["deterministic"] != torch.are_deterministic_algorithms_enabled():
             torch.use_deterministic_algorithms(case["deterministic"])
         local = alone(case, self.own, device)
@@ -80,7 +84,8 @@ class LayerShard:
         self.times: list[tuple[float, float]] = []  # Each call took this long, and this long outside the exchange.
 
     def _own_slice_of_the_gradients(self, tables: list[Spec], device: str) -> torch.Tensor:
-        case, exchange = self.case, self.exchange
+        case = self.case
+        exchange = self.exchange
         start, stop = exchange.edges[exchange.rank : exchange.rank + 2]
         gradient = self.anchor.detach().new_empty((stop - start) * sum(table["dim"] for table in tables))
         for number, part in zip(self.order, exchange.tables_in(gradient), strict=True):
@@ -105,7 +110,8 @@ class LayerShard:
         return [partial(step, own, gradient) for gradient in (self.gradient, -self.gradient) for own in self.forwards]
 
     def run(self, call: int) -> object:
-        self.exchange.seconds, start = 0.0, time.perf_counter()
+        self.exchange.seconds = 0.0
+        start = time.perf_counter()
         result = self.calls[call]()
         self.exchange.synchronize()
         seconds = time.perf_counter() - start
@@ -118,7 +124,8 @@ class LayerShard:
         return min(own for _, own in self.take_times()[-2:])
 
     def take_times(self) -> list[tuple[float, float]]:
-        times, self.times = self.times, []
+        times = self.times
+        self.times = []
         return times
 
     def describe(self) -> tuple[int, dict[int, str], int, int]:
@@ -134,7 +141,8 @@ class LayerShard:
 
     def fingerprints(self, batch: int) -> tuple[dict[tuple[int, int], str], dict[tuple[int, int], str]]:
         """Return what this rank's tables hold for each rank, and what it received, by the table and the receiver."""
-        exchange, edges = self.exchange, self.exchange.edges
+        exchange = self.exchange
+        edges = self.exchange.edges
         sent = {
             (number, rank): _fingerprint(output[edges[rank] : edges[rank + 1]])
             for number, output in zip(self.own, self._pooled(batch), strict=True)

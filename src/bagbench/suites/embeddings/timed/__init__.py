@@ -1,1 +1,1 @@
-"""This package holds the code that is timed. All of it but `rates.py` imports torch."""
+"""Holds the code that is timed. All of it but `rates.py` imports torch."""

@@ -1,4 +1,4 @@
-"""This module builds BucketWeighted's calls, alone and as the weights of a weighted sum."""
+"""Builds BucketWeighted's calls, alone and as the weights of a weighted sum."""
 
 from functools import partial
 from typing import Any
@@ -42,17 +42,22 @@ class BucketWeights(Lookups):
     def __init__(self, case: Spec) -> None:
         super().__init__(case)
         scores = draw_scores(case)
-        arguments, entries = _arguments(case, scores), selected_entries(scores, case["hash_buckets"])
+        arguments = _arguments(case, scores)
+        entries = selected_entries(scores, case["hash_buckets"])
         self.inputs = [Lookup(entries[None], np.ones_like(entries), scores.vector, scores.vector, scores.grad_output)]
-        self.tables, self.other_arrays = [arguments[1]], scores.arrays()
+        self.tables = [arguments[1]]
+        self.other_arrays = scores.arrays()
         self.grad_output = to_tensor(scores.grad_output, case["dtype"], case["device"])
         self.timing([partial(compiled(bucket_weights) if case["impl"] == "compile" else bucket_weights, *arguments)])
 
 
 def weighted_sums(case: Spec) -> Lookups:
-    lookups, scores = OneTable(case), draw_scores(case)
-    arguments, entries = _arguments(case, scores), selected_entries(scores, case["hash_buckets"])
-    lookups.scales, lookups.other_arrays = [Scale(arguments[1], scores.vector, lambda ids: entries)], scores.arrays()
+    lookups = OneTable(case)
+    scores = draw_scores(case)
+    arguments = _arguments(case, scores)
+    entries = selected_entries(scores, case["hash_buckets"])
+    lookups.scales = [Scale(arguments[1], scores.vector, lambda ids: entries)]
+    lookups.other_arrays = scores.arrays()
     lengths = to_tensor(lookups.inputs[0].lengths, "int32", case["device"])
     rest: tuple[Any, ...] = lengths, case["sparse"], stand_in(case), *arguments
     weighted_sum = compiled(_weighted_sum) if case["impl"] == "compile" else _weighted_sum

@@ -22,7 +22,9 @@ def embedding_by_hand(
 def bags_by_hand(selects: bool, ids: torch.Tensor, table: torch.Tensor, offsets: Any, mode: str, **options: Any) -> Any:
     # Like torch's own, the sums of 16-bit rows are made in float32.
     rows = _gathered(ids, table, selects).to(torch.promote_types(table.dtype, torch.float32))
-    weights, padding, counted = options.get("per_sample_weights"), options.get("padding_idx"), None
+    weights = options.get("per_sample_weights")
+    padding = options.get("padding_idx")
+    counted = None
     if weights is not None:
         rows = rows * weights[..., None]
     if padding is not None:

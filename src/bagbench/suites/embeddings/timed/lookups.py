@@ -56,7 +56,8 @@ class Lookups:
 
     def timing(self, forwards: Iterable[Call]) -> "Lookups":
         """Make the calls of the case's phase from the forward call for each batch."""
-        case, self.forwards = self.case, list(forwards)
+        case = self.case
+        self.forwards = list(forwards)
         if "impl_function" in case and case["phase"] != "forward":
             require_gradient(self.forwards[0]())
         if case["phase"] == "forward":

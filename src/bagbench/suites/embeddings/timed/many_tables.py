@@ -1,4 +1,4 @@
-"""This module builds a whole layer, for `dlrm` and for one-table cases under an implementation that needs layers."""
+"""Builds a whole layer, for `dlrm` and for one-table cases under an implementation that needs layers."""
 
 import math
 from functools import partial
@@ -65,7 +65,9 @@ class ManyTables(Lookups):
             scale = np.float32(math.sqrt(1 / row_count(table)) if "tables" in case else 1)
             specs.append(TableSpec(row_count(table), lookup.table_tile * scale, device, table.get("mode", "sum")))
         self.layer = layer = _layer(case, specs)
-        self.tables, self.optimizers, weights = layer.tables, layer.optimizers, []
+        self.tables = layer.tables
+        self.optimizers = layer.optimizers
+        weights = []
         ids = [to_tensor(lookup.ids, case["index_dtype"], device).unbind() for lookup, device in placed]
         lengths = [to_tensor(lookup.lengths, "int32", device) for lookup, device in placed]
         if "grad_on_weights" in case:

@@ -1,4 +1,4 @@
-"""This module builds one table, which an operator hands to one of torch's functions."""
+"""Builds one table, which an operator hands to one of torch's functions."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -19,7 +19,8 @@ from bagbench.suites.embeddings.timed.tensors import tiled, to_tensor
 class OneTable(Lookups):
     def __init__(self, case: Spec) -> None:
         super().__init__(case)
-        inputs, layout = draw_lookup(case), case.get("table_layout", "contiguous")
+        inputs = draw_lookup(case)
+        layout = case.get("table_layout", "contiguous")
         self.table = tiled(inputs.table_tile, row_count(case), case["dtype"], case["device"], layout)
         if case.get("api") == "module":
             self.table = torch.nn.Parameter(self.table)
@@ -39,7 +40,8 @@ class OneTable(Lookups):
 
     def weigh(self, is_learned: bool, shape: Sequence[int]) -> torch.Tensor:
         """Give each lookup a weight of its own."""
-        case, values = self.case, self.inputs[0].weights
+        case = self.case
+        values = self.inputs[0].weights
         weights = to_tensor(values.reshape(shape), case["dtype"], case["device"])
         weights.requires_grad_(is_learned and not case["inference"])
         self.scales = [Scale(weights, values, is_updated=case["frozen"] and case["phase"] == "step")]
@@ -53,7 +55,9 @@ class OneTable(Lookups):
         return made
 
     def _optimizer_steps(self) -> list[Call]:
-        case, table, learned = self.case, self.table, self.learned
+        case = self.case
+        table = self.table
+        learned = self.learned
         optimizer = optimizer_for(case["optimizer"], [table], case["sparse"], epsilon_for(case["dtype"]))
         self.optimizers = [optimizer]
 
@@ -72,7 +76,9 @@ class OneTable(Lookups):
         case = self.case
         if case["optimizer"] != "sgd":
             return self._optimizer_steps()
-        grad, learned, grad_output = torch.autograd.grad, self.learned, self.grad_output
+        grad = torch.autograd.grad
+        learned = self.learned
+        grad_output = self.grad_output
         update = learned[0].detach().add_  # That is the table, or the weights if the table is frozen.
 
         def step(forward: Callable[[], Any], rate: float) -> None:

@@ -23,7 +23,8 @@ class RowWiseAdagrad(torch.optim.Optimizer):
             total = self.state[table]["sum"]
             if table.grad.is_sparse:
                 merged = table.grad.coalesce()  # The update is not linear, so repeats are added up first.
-                ids, rows = merged.indices()[0], merged.values()
+                ids = merged.indices()[0]
+                rows = merged.values()
                 total.index_add_(0, ids, rows.square().mean(dim=1))
                 table.index_add_(0, ids, rows / (total[ids].sqrt() + group["eps"])[:, None], alpha=-group["lr"])
             else:

@@ -1,4 +1,4 @@
-"""This module turns numpy inputs into tensors on the case's device."""
+"""Turns numpy inputs into tensors on the case's device."""
 
 from typing import Any
 

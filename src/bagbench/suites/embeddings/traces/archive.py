@@ -1,4 +1,4 @@
-"""This module finds the integer tensors in a torch.save file, without loading them."""
+"""Finds the integer tensors in a torch.save file, without loading them."""
 
 import io
 import math
@@ -74,7 +74,8 @@ class _Unpickler(pickle.Unpickler):
 
     def __init__(self, file: IO[bytes], storages: dict[str, _Storage], file_bytes: int) -> None:
         super().__init__(file)
-        self._storages, self._file_bytes = storages, file_bytes
+        self._storages = storages
+        self._file_bytes = file_bytes
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
@@ -153,12 +154,13 @@ def _index_legacy(file: IO[bytes], storages: dict[str, _Storage], file_bytes: in
     return content
 
 
-class Archive:
+class TensorArchive:
     """`content` is what was saved, with a StoredTensor in place of each tensor."""
 
     def __init__(self, path: Path, file: IO[bytes]) -> None:
         self._file = file
-        head, file_bytes = file.read(64), file.seek(0, io.SEEK_END)
+        head = file.read(64)
+        file_bytes = file.seek(0, io.SEEK_END)
         file.seek(0)
         check_start(path, head)
         storages: dict[str, _Storage] = {}
@@ -195,7 +197,7 @@ class Archive:
 
 
 @contextmanager
-def open_archive(path: Path, advance: Advance, scratch: Path | None = None) -> Iterator[Archive]:
+def open_archive(path: Path, advance: Advance, scratch: Path | None = None) -> Iterator[TensorArchive]:
     """Open a torch.save file. A gzipped one is first unpacked in `scratch`, since a zip's index is at its end."""
     with ExitStack() as stack:
         try:
@@ -205,6 +207,7 @@ def open_archive(path: Path, advance: Advance, scratch: Path | None = None) -> I
         except OSError as error:
             raise InputError(f"{path}: cannot be read ({error.strerror or error}). Check the path.") from None
         if is_gzip:
-            packed, file = file, stack.enter_context(tempfile.TemporaryFile(dir=scratch))
+            packed = file
+            file = stack.enter_context(tempfile.TemporaryFile(dir=scratch))
             gunzip(path, packed, file, advance)
-        yield Archive(path, file)
+        yield TensorArchive(path, file)

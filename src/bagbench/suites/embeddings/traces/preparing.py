@@ -1,4 +1,4 @@
-"""This module does the work of `trace prepare` and `trace stats`."""
+"""Does the work of `trace prepare` and `trace stats`."""
 
 import contextlib
 import json
@@ -16,15 +16,16 @@ from bagbench.scratch import scratch_folder
 from bagbench.suites.embeddings.traces.reuse import Reuse, measure_reuse
 from bagbench.suites.embeddings.traces.saving import ListsOfTensors
 from bagbench.suites.embeddings.traces.tasks import TaskOptions, draw_tasks
-from bagbench.suites.embeddings.traces.trace import Table, Trace, open_trace
+from bagbench.suites.embeddings.traces.trace import Trace, TraceTable, open_trace
 
 _OUTPUTS = ("data.pt", "table_configs.json", "train.txt", "test.txt")
 _MOST_WAITING_BYTES = 2**28  # This balances reading ahead against the memory of ids not yet counted.
 _COUNTING_THREADS = 2  # More threads would hold more tables in memory at once.
 
 
-def _describe(number: int, table: Table) -> dict[str, Any]:
-    lookups, bags = len(table.ids), len(table.offsets) - 1
+def _describe(number: int, table: TraceTable) -> dict[str, Any]:
+    lookups = len(table.ids)
+    bags = len(table.offsets) - 1
     reuse = measure_reuse(table.ids, table.rows)
     return {
         "index": number,
@@ -37,7 +38,7 @@ def _describe(number: int, table: Table) -> dict[str, Any]:
     }
 
 
-def _survey(trace: Trace, bar: ProgressBar, keep: Callable[[Table], None]) -> Iterator[dict[str, Any]]:
+def _survey(trace: Trace, bar: ProgressBar, keep: Callable[[TraceTable], None]) -> Iterator[dict[str, Any]]:
     """Yield each table's statistics. Other threads count one table while this one reads and keeps the next."""
     waiting: deque[tuple[Future[dict[str, Any]], int]] = deque()
     done = 0
@@ -75,7 +76,7 @@ def _write_outputs(data: Path, folder: Path, options: TaskOptions) -> int:
         dims, train, test = draw_tasks(trace.tables, options)
         with ListsOfTensors(folder / "data.pt") as saved:
 
-            def keep(table: Table) -> None:
+            def keep(table: TraceTable) -> None:
                 saved.append("lS_offsets", table.offsets)
                 saved.append("lS_indices", table.ids)
 

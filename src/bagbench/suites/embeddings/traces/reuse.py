@@ -1,4 +1,4 @@
-"""This module counts how often ids repeat, in Meta's 17 bins: (0,1], (1,2], (2,4], ... (16384,32768], and more."""
+"""Counts how often ids repeat, in Meta's 17 bins: (0,1], (1,2], (2,4], ... (16384,32768], and more."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""This module writes data.pt in torch's zip format, a table at a time. torch.save would need every table at once."""
+"""Writes data.pt in torch's zip format, a table at a time. torch.save would need every table at once."""
 
 import pickle
 import struct
@@ -9,7 +9,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 _ALIGNMENT = 64  # Data is aligned because torch.load(mmap=True) uses it in place.
-_LOCAL_HEADER, _ZIP64_EXTRA = 30, 20
+_LOCAL_HEADER = 30
+_ZIP64_EXTRA = 20
 
 
 def _literal(value: object) -> bytes:

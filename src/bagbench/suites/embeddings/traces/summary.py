@@ -1,4 +1,4 @@
-"""This module summarises a trace's tables and their reuse."""
+"""Summarises a trace's tables and their reuse."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""This module draws AutoShard's tasks and table configurations, and reads them back."""
+"""Draws AutoShard's tasks and table configurations, and reads them back."""
 
 import re
 import sys
@@ -59,7 +59,8 @@ def draw_tasks(tables: int, options: TaskOptions) -> tuple[list[int], list[Task]
     dims = random.choice(options.dims, size=tables).tolist()
     train_pool = test_pool = list(range(tables))
     if options.transfer:
-        half, ratio = tables // 2, options.transfer_ratio
+        half = tables // 2
+        ratio = options.transfer_ratio
         train_pool = list(range(half))
         test_pool = [*range(int(half * (1 - ratio))), *range(half, half + int((tables - half) * ratio))]
 

@@ -1,4 +1,4 @@
-"""This module reads a trace one table at a time."""
+"""Reads a trace one table at a time."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bagbench.errors import InputError
-from bagbench.suites.embeddings.traces.archive import Archive, StoredTensor, open_archive
+from bagbench.suites.embeddings.traces.archive import StoredTensor, TensorArchive, open_archive
 from bagbench.suites.embeddings.traces.unpacking import Advance
 
 LEAST_ROWS = 100  # AutoShard's table_configs.json gives a table at least this many rows.
@@ -19,7 +19,7 @@ MOST_TABLES = 20_000  # Meta's traces have up to 856 tables.
 _PREPARED_KEYS = [("lS_indices", "lS_offsets"), ("indices", "offsets")]
 
 
-class Table(NamedTuple):
+class TraceTable(NamedTuple):
     ids: NDArray[Any]
     offsets: NDArray[Any]  # They start at 0, and there is one more than there are bags.
     rows: int  # This is the largest id plus one, and at least LEAST_ROWS.
@@ -40,8 +40,9 @@ def _lists_of_tables(content: object) -> tuple[Any, Any] | None:
 class Trace:
     """A trace is Meta's tuple (indices, offsets, lengths), or a prepared data.pt with a tensor for each table."""
 
-    def __init__(self, path: Path, archive: Archive) -> None:
-        self.path, self._archive = path, archive
+    def __init__(self, path: Path, archive: TensorArchive) -> None:
+        self.path = path
+        self._archive = archive
         content: Any = archive.content
         lists = _lists_of_tables(content)
         self._is_prepared = lists is not None
@@ -80,7 +81,8 @@ class Trace:
     def _read(self, number: int) -> tuple[NDArray[Any], NDArray[Any]]:
         read = self._archive.read
         if self._is_prepared:
-            ids, offsets = read(self._ids[number]), read(self._offsets[number])
+            ids = read(self._ids[number])
+            offsets = read(self._offsets[number])
             if (
                 len(offsets) != self.batch + 1
                 or offsets[0]
@@ -99,7 +101,7 @@ class Trace:
             raise self._error(f"the offsets of table {number} lie outside its indices")
         return read(self._ids, int(offsets[0]), int(offsets[-1])), offsets - offsets[0]
 
-    def table(self, number: int) -> Table:
+    def table(self, number: int) -> TraceTable:
         if not 0 <= number < self.tables:
             raise InputError(f"{self.path}: has no table {number}. Its tables are 0 to {self.tables - 1}.")
         ids, offsets = self._read(number)
@@ -107,7 +109,7 @@ class Trace:
         largest = int(ids.view(f"u{ids.itemsize}").max(initial=0))
         if largest > np.iinfo(ids.dtype).max:
             raise self._error(f"table {number} has a negative id, {ids.min()}")
-        return Table(ids, offsets, max(largest + 1, LEAST_ROWS))
+        return TraceTable(ids, offsets, max(largest + 1, LEAST_ROWS))
 
 
 @contextmanager

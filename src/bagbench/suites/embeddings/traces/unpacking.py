@@ -1,4 +1,4 @@
-"""This module unpacks a gzipped trace, and refuses a file that is no trace or grows more than traces do."""
+"""Unpacks a gzipped trace, and refuses a file that is no trace or grows more than traces do."""
 
 import gzip
 import zlib

@@ -1,1 +1,1 @@
-"""This package implements a whole embedding layer. Each file is one `impl`."""
+"""Implements a whole embedding layer. Each file is one `impl`."""

@@ -1,4 +1,4 @@
-"""This module defines what every implementation of a layer of tables offers."""
+"""Defines what every implementation of a layer of tables offers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -44,7 +44,8 @@ class Layer(ABC):
     unpack: Callable[[torch.Tensor], torch.Tensor] | None = None  # This turns quantized rows into numbers.
 
     def __init__(self, spec: LayerSpec, output_dtype: str) -> None:
-        self.spec, self.output_dtype = spec, output_dtype
+        self.spec = spec
+        self.output_dtype = output_dtype
         self.tiles: list[NDArray[Any]] = [table.tile for table in spec.tables]  # The tables began as these, repeated.
         learns = spec.weighted_pooling == "learned" and spec.trainable
         self.row_weights = [

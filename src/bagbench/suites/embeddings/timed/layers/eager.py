@@ -28,7 +28,8 @@ class EagerLayer(Layer):
 
     def __init__(self, spec: LayerSpec, compiles: bool = False, kernel: Any = None) -> None:
         super().__init__(spec, spec.dtype)
-        self.compiles, self.kernel = compiles, kernel
+        self.compiles = compiles
+        self.kernel = kernel
         self.tables = [
             tiled(table.tile, table.rows, spec.dtype, table.device).requires_grad_(spec.trainable and not spec.frozen)
             for table in spec.tables

@@ -16,7 +16,8 @@ def _unpack(packed: torch.Tensor, bits: int) -> torch.Tensor:
     """Decode packed rows. Each ends with its scale and its minimum: two float32 for 8 bits, two float16 for 4."""
     rows = packed.cpu().numpy()
     tail, kind = (8, "<f4") if bits == 8 else (4, "<f2")
-    codes, numbers = rows[:, :-tail], rows[:, -tail:].copy().view(kind).astype(np.float64)
+    codes = rows[:, :-tail]
+    numbers = rows[:, -tail:].copy().view(kind).astype(np.float64)
     if bits == 4:
         codes = np.stack([codes & 15, codes >> 4], axis=2).reshape(len(rows), 2 * codes.shape[1])
     return torch.from_numpy(codes * numbers[:, :1] + numbers[:, 1:])
@@ -35,7 +36,8 @@ class QuantizedLayer(Layer):
             if table.device != "cpu" and table.tile.shape[1] % (32 // bits):
                 raise NotImplementedError(f"on CUDA, int{bits} needs a dim that {32 // bits} divides")
         super().__init__(spec, "float32")
-        self.bits, name = bits, "byte" if bits == 8 else "4bit"
+        self.bits = bits
+        name = "byte" if bits == 8 else "4bit"
         self._lookup = getattr(torch.ops.quantized, f"embedding_bag_{name}_rowwise_offsets")
         pack = getattr(torch.ops.quantized, f"embedding_bag_{name}_prepack")
         tiles = [pack(torch.from_numpy(table.tile)) for table in spec.tables]
@@ -46,7 +48,8 @@ class QuantizedLayer(Layer):
                 <= 0.6 * step + 2e-3 * np.abs(table.tile).max() + 1e-6
             ).all():
                 raise WrongResult("packing moved a value by more than half a step")
-        self.tiles, self.unpack = [packed.numpy() for packed in tiles], partial(_unpack, bits=bits)
+        self.tiles = [packed.numpy() for packed in tiles]
+        self.unpack = partial(_unpack, bits=bits)
         self.tables = [
             tiled(tile, table.rows, "uint8", table.device) for tile, table in zip(self.tiles, spec.tables, strict=True)
         ]
