@@ -16,7 +16,7 @@ from bagbench.engine.groups import Group, Subject
 from bagbench.engine.plan import Grouping, Plan
 from bagbench.engine.pool import WorkerKey
 from bagbench.engine.schedule import RANDOM, Quota, schedule
-from bagbench.engine.worker.held import HeldCase
+from bagbench.engine.worker.built_case import BuiltCase
 from bagbench.engine.worker.process_state import ProcessState
 from bagbench.model.case import Case
 from bagbench.model.code import Code
@@ -141,7 +141,7 @@ def test_members_with_one_copy_of_the_inputs_alternate_sample_by_sample():
 )
 def test_only_cases_that_read_equal_inputs_and_write_none_share_them(first, second, is_shared):
     held = [
-        HeldCase(Case({"op": "embedding_bag", "rows": 50, "bags": 4, **axes}), ProcessState.current())
+        BuiltCase(Case({"op": "embedding_bag", "rows": 50, "bags": 4, **axes}), ProcessState.current())
         for axes in (first, second)
     ]
     for own in held:

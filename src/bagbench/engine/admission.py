@@ -137,10 +137,10 @@ def admit(plan: Plan, keeper: Keeper, groups: Sequence[Group]) -> GpuRoom:
     """Give up the subjects that cannot run here, and return the room that the GPUs have for the others."""
     for group in groups:
         _note_estimated_blocks(plan, group)
-    groups = sorted(groups, key=lambda group: group.rank)
+    groups = sorted(groups, key=lambda group: group.sort_key)
     subjects = [subject for group in groups for subject in group.subjects]
     one_for_each_worker = list({(subject.pool, subject.worker_key): subject for subject in subjects}.values())
-    # These first workers tell what each build and machine has.
+    # The first workers tell what each build and machine has.
     keeper.start(groups[0].subjects, subjects, one_for_each_worker * min(plan.settings.processes - 1, 2))
     for pool in keeper.pools:
         _rule_out_missing_hardware(plan, pool, len(keeper.cores))

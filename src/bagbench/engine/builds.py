@@ -46,8 +46,8 @@ def check_build(typed: str) -> Path | None:
     path = expand_home(typed).absolute()
     if path.is_file():
         return path
-    if found := path.is_dir() and _interpreter_in(path):
-        return found
+    if interpreter := path.is_dir() and _interpreter_in(path):
+        return interpreter
     if _VERSION.fullmatch(typed):
         return None
     if on_path := shutil.which(typed):

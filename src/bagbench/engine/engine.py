@@ -56,7 +56,7 @@ class Engine:
     def _run_pass(self, quotas: Mapping[str, Quota], task: Task) -> Iterator[Sequence[Group]]:
         """Hold the groups in a new order, and after each yield those that are still to come."""
         groups = RANDOM.sample([self.groups[group_id] for group_id in quotas], len(quotas))
-        groups.sort(key=lambda group: group.rank)
+        groups.sort(key=lambda group: group.sort_key)
         # Of the subjects that share a worker, only the last one matters for how long that worker is needed.
         last_users = {
             (subject.pool, subject.worker_key): (place, subject)

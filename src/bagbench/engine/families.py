@@ -39,8 +39,11 @@ def _worker_keys(members: Sequence[Subject]) -> list[WorkerKey]:
         case = subject.case
         worker_key = subject.worker_key._replace(threads=case["threads"] if mixes_threads else 0)
         is_exclusive = bool(case.code) or worker_key.compiles or worker_key.ranks > 1
-        worker_keys.append(worker_key._replace(number=seen[worker_key] if is_exclusive else 0))
-        seen[worker_key] += is_exclusive
+        if is_exclusive:
+            worker_keys.append(worker_key._replace(number=seen[worker_key]))
+            seen[worker_key] += 1
+        else:
+            worker_keys.append(worker_key._replace(number=0))
     return worker_keys
 
 
@@ -106,7 +109,7 @@ def regroup(plan: Plan, sides: Sequence[Group], gpu_room: GpuRoom) -> Sequence[G
     else:
         most_members = math.inf
         large_blocks = any(subject.worker_key.large_blocks for subject in live)
-        for subject in live:  # They will be compared with each other, so they need one allocator.
+        for subject in live:  # Cases that will be compared with each other need one allocator.
             subject.worker_key = subject.worker_key._replace(large_blocks=large_blocks)
             related[False, ()].append(subject)
     room = _Room(host.free_memory(), gpu_room, plan.settings.allocator, most_members)

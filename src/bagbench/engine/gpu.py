@@ -9,7 +9,7 @@ import pynvml
 
 from bagbench.model.environment import Gpu
 
-# These are NVML's bits for a lowered clock, without those for an idle GPU and for clocks that the owner has set.
+# NVML's bits for a lowered clock, without those for an idle GPU and for clocks that the owner has set.
 _THROTTLING = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 _THROTTLING_CALLS = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
 _TEMPERATURE_CALLS = ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature")

@@ -18,12 +18,12 @@ class Subject:
     outcome: Outcome
     timeout: float
     worker_key: WorkerKey = field(default_factory=WorkerKey)
-    slot: int = 0  # Its worker knows it by this number.
+    slot: int = 0  # The number by which its worker knows it.
     inputs: int = 0  # In this pass it reads the inputs of the subject with this slot, which may be its own.
     is_checked: bool = False
-    call_seconds: float = 0.0  # Its first warm-up found this, and every process plans its samples by it.
-    batches: int = 1  # This many different calls take turns.
-    # Its first process settled these axes by measuring. The sides of one case share this dict.
+    call_seconds: float = 0.0  # The time from the first warm-up, by which every process plans its samples.
+    batches: int = 1  # The number of different calls that take turns.
+    # The axes that its first process settled by measuring. The sides of one case share this dict.
     chosen: dict[str, object] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -72,15 +72,12 @@ class Group:
         return [subject for subject in self.subjects if subject.is_live]
 
     @property
-    def rank(self) -> tuple[object, ...]:
+    def sort_key(self) -> tuple[object, ...]:
         """Groups that can share workers follow one another. CUDA cases go last, so that the GPU stays warm."""
-        worker_keys = [subject.worker_key for subject in self.subjects]
-        small = [not worker_key.large_blocks for worker_key in worker_keys]
-        return (
-            sorted({(worker_key.origins, worker_key.compiles) for worker_key in worker_keys}),
-            all(small) + any(small),
-            self.subjects[-1].case.on_cuda,
-        )
+        keys = [subject.worker_key for subject in self.subjects]
+        code = sorted({(key.origins, key.compiles) for key in keys})
+        has_small_blocks = [not key.large_blocks for key in keys]
+        return code, any(has_small_blocks), all(has_small_blocks), self.subjects[-1].case.on_cuda
 
 
 def groups_of_sides(plan: Plan, pools: Sequence[WorkerPool]) -> list[Group]:

@@ -153,7 +153,7 @@ class Hold:
         for subject in self._subjects:
             if subject.worker_key not in subject.pool.workers or not subject.worker.alive:
                 continue
-            alone = Hold(self.plan, self._keeper, [subject])  # Its failure no longer costs the others anything.
+            alone = Hold(self.plan, self._keeper, [subject])  # A failure now no longer costs the others anything.
             released = alone.ask(subject, protocol.Release())
             if released and released.is_spoiled:
                 subject.pool.retire([subject.worker_key])

@@ -33,8 +33,8 @@ _AFFECTS_SPEED = re.compile(
     r"(OMP|GOMP|KMP|MKL|MALLOC|MIMALLOC|ATEN|FBGEMM|THP)_\w+|LD_PRELOAD|GLIBC_TUNABLES|PYTORCH_\w*ALLOC_CONF|CUDA_LAUNCH_BLOCKING"
 )
 
-# This is read on import, because under OMP_PROC_BIND a later import of torch by the user's own test binds this thread
-# to one core.
+# The cores are read on import, because under OMP_PROC_BIND a later import of torch by the user's own test binds this
+# thread to one core.
 _CORES_AT_START = os.sched_getaffinity(0) if sys.platform == "linux" else set()
 
 
@@ -87,8 +87,8 @@ def sharing_cache_with_first(cores: Sequence[int]) -> list[int]:
 
 def _cgroup_folders(root: Path, membership: Path) -> list[Path]:
     """List this process's control group and those above it, any of which may set a limit."""
-    own = next((line[3:] for line in _read(membership).splitlines() if line.startswith("0::")), "/")
-    relative = Path(own.lstrip("/"))
+    group = next((line[3:] for line in _read(membership).splitlines() if line.startswith("0::")), "/")
+    relative = Path(group.lstrip("/"))
     return [root / folder for folder in (relative, *relative.parents)]
 
 

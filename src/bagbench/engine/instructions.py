@@ -25,7 +25,7 @@ _OPTIONS = (
 
 @dataclass(frozen=True)
 class Counts:
-    by_function: Mapping[str, float]  # These are the instructions in the function itself, per call of the case.
+    by_function: Mapping[str, float]  # The instructions in the function itself, per call of the case.
     cpu_capability: str  # torch chose the kernels for this, since valgrind cannot run AVX-512.
 
 
@@ -58,13 +58,14 @@ def self_counts(lines: Iterable[str]) -> Counter[str]:
         elif key == "fn":
             function = _plain_name(value, library)
         elif line[:1].isdigit() and not is_callees:
-            counts[function] += int([*line.split(), "0"][1])
+            _position, *events = line.split()
+            counts[function] += int(events[0]) if events else 0
         is_callees = key == "calls"
     return counts
 
 
 class CountingWorker:
-    """It starts torch once, with the instrumentation off, and counts one case after another."""
+    """A worker that starts torch once, with the instrumentation off, and counts one case after another."""
 
     def __init__(self, variant: Variant, allocator: str, folder: Path) -> None:
         # The seed of Python's hashes would move the counts by about 1%.
@@ -89,7 +90,7 @@ class CountingWorker:
                 self._worker.ask(Release(), _TIMEOUT)
         latest = max(self._folder.glob("counts.*"), key=lambda path: int(path.suffix[1:]))
         with latest.open(encoding="utf-8", errors="replace") as file:
-            return Counts({name: own / calls for name, own in self_counts(file).items()}, self._capability)
+            return Counts({name: count / calls for name, count in self_counts(file).items()}, self._capability)
 
     def close(self) -> None:
         self._worker.close()

@@ -11,10 +11,10 @@ from bagbench.engine.plan import Plan
 from bagbench.engine.pool import WorkerKey, WorkerPool
 from bagbench.engine.schedule import RANDOM
 
-_MOST_AT_ONCE = 3  # This many workers of one variant may start together. Each waits with about 300 MB.
+_MOST_AT_ONCE = 3  # A choice, for the workers of one variant that start together. Each takes about 300 MB.
 
 
-def _worker_keys_in(pool: WorkerPool, subjects: Sequence[Subject]) -> list[WorkerKey]:
+def _keys_in(pool: WorkerPool, subjects: Sequence[Subject]) -> list[WorkerKey]:
     return list(dict.fromkeys(subject.worker_key for subject in subjects if subject.pool is pool))
 
 
@@ -48,26 +48,24 @@ class Keeper:
         Idle cores start workers for the rest of this pass, `soon`, and for the passes that are certain to follow.
         `next_passes` has a subject for each worker that those will need, in order.
         """
-        pools = [pool for pool in self.pools if pool.lacking(_worker_keys_in(pool, now))]
+        pools = [pool for pool in self.pools if pool.lacking(_keys_in(pool, now))]
         if not pools:
             return
         start = time.perf_counter()
         at_once = max(1, min(len(self.cores) // len(self.pools), _MOST_AT_ONCE))
         for pool in RANDOM.sample(pools, len(pools)):
-            worker_keys = _worker_keys_in(pool, now)
-            later_worker_keys = [
-                worker_key for worker_key in pool.lacking(_worker_keys_in(pool, soon)) if worker_key not in worker_keys
-            ]
-            later_worker_keys += [subject.worker_key for subject in next_passes if subject.pool is pool]
-            pool.launch(worker_keys, later_worker_keys, at_once)
+            keys = _keys_in(pool, now)
+            later_keys = [key for key in pool.lacking(_keys_in(pool, soon)) if key not in keys]
+            later_keys += [subject.worker_key for subject in next_passes if subject.pool is pool]
+            pool.launch(keys, later_keys, at_once)
         for pool in pools:
             pool.await_ready()
         # With one variant, building and checking leave a core idle, on which the next pass's workers can import torch.
         has_idle_core = len(self.cores) > len(self.pools) and sys.platform == "linux"
         if soon and next_passes and has_idle_core:
             for pool in pools:
-                worker_keys = [*pool.lacking(_worker_keys_in(pool, soon)), *_worker_keys_in(pool, next_passes)]
-                pool.launch_ahead(worker_keys[:_MOST_AT_ONCE])
+                keys = [*pool.lacking(_keys_in(pool, soon)), *_keys_in(pool, next_passes)]
+                pool.launch_ahead(keys[:_MOST_AT_ONCE])
         self.startup_seconds += time.perf_counter() - start
 
     def let_spares_start(self, may_run: bool) -> None:
@@ -77,7 +75,7 @@ class Keeper:
     def keep_only(self, subjects: Sequence[Subject]) -> None:
         """End the workers that none of these subjects needs."""
         for pool in self.pools:
-            pool.retire(pool.workers.keys() - set(_worker_keys_in(pool, subjects)))
+            pool.retire(pool.workers.keys() - set(_keys_in(pool, subjects)))
 
     def note_machine(self, subjects: Sequence[Subject]) -> None:
         """Call this when a pass has taken its last sample. The copy bandwidth is measured once for all variants."""

@@ -21,7 +21,7 @@ class Grouping(Enum):
 class Plan:
     sweep: Sweep
     variants: Sequence[Variant]
-    settings: Settings  # Its `processes` counts the passes that are certain. A stopping rule may add more.
+    settings: Settings  # `settings.processes` counts the passes that are certain. A stopping rule may add more.
     grouping: Grouping = Grouping.SIDES
 
     @property

@@ -30,15 +30,15 @@ class UnusableCode(UnusableBuild):
 
 
 class WorkerKey(NamedTuple):
-    """Subjects with equal lanes share a worker."""
+    """Subjects with equal keys share a worker."""
 
-    large_blocks: bool = False  # Its allocator suits large blocks.
+    large_blocks: bool = False  # The worker's allocator suits large blocks.
     # The worker runs these functions of the user's. They may change anything in their process, so it runs no others.
     origins: tuple[str, ...] = ()
     compiles: bool = False  # torch.compile changes its own settings, and leaves hooks in the interpreter.
     threads: int = 0  # With `number`, it keeps apart the members of a family that could disturb each other.
     number: int = 0
-    ranks: int = 1  # Its worker leads this many processes, itself included.
+    ranks: int = 1  # The worker leads this many processes, itself included.
 
 
 class WorkerPool:
@@ -51,9 +51,9 @@ class WorkerPool:
         self._forward_only = forward_only
         self.workers: dict[WorkerKey, Worker] = {}
         self.used: set[WorkerKey] = set()  # The other workers are still fresh, and can wait as spares.
-        self._spares: dict[bool, list[Worker]] = {False: [], True: []}
+        self._spares: dict[bool, list[Worker]] = {False: [], True: []}  # The keys are values of `large_blocks`.
         self._starting: list[Worker] = []
-        self._ahead: list[Worker] = []  # These spares import torch only while nothing is timed.
+        self._ahead: list[Worker] = []  # Spares that import torch only while nothing is timed.
         self._gpu_states: dict[str, dict[str, Any]] = {}
 
     def _unusable(self, cause: object) -> UnusableBuild:
@@ -63,12 +63,8 @@ class WorkerPool:
             self.variant,
         )
 
-    def lacking(self, worker_keys: Collection[WorkerKey]) -> list[WorkerKey]:
-        return [
-            worker_key
-            for worker_key in dict.fromkeys(worker_keys)
-            if worker_key not in self.workers or not self.workers[worker_key].alive
-        ]
+    def lacking(self, keys: Collection[WorkerKey]) -> list[WorkerKey]:
+        return [key for key in dict.fromkeys(keys) if key not in self.workers or not self.workers[key].alive]
 
     def _start(self, large_blocks: bool) -> Worker:
         variables = host.worker_variables(self.variant, self._allocator, large_blocks)
@@ -81,36 +77,40 @@ class WorkerPool:
         self._spares[large_blocks].insert(0, worker)
         return worker
 
-    def launch(self, worker_keys: Collection[WorkerKey], later: Sequence[WorkerKey] = (), at_once: int = 1) -> None:
-        """Give each lane a worker, without waiting for it.
+    def launch(self, keys: Collection[WorkerKey], later: Sequence[WorkerKey] = (), at_once: int = 1) -> None:
+        """Give each key a worker, without waiting for it.
 
-        If any has to start, those for later lanes start too, up to `at_once`, so that they import torch side by side.
+        If any has to start, those for later keys start too, up to `at_once`, so that they import torch side by side.
         """
-        worker_keys = self.lacking(worker_keys)
-        self.retire(worker_keys)
-        for worker in (worker for spares in self._spares.values() for worker in spares if not worker.alive):
-            worker.restart()
-            self._starting.append(worker)
-        spares = Counter({kind: len(workers) for kind, workers in self._spares.items()})
-        for number, worker_key in enumerate([*worker_keys, *later]):
-            if spares[worker_key.large_blocks]:
-                spares[worker_key.large_blocks] -= 1
-            elif number < len(worker_keys) or 0 < len(self._starting) < at_once:
-                self._starting.append(self._start(worker_key.large_blocks))
-        self.workers |= {worker_key: self._spares[worker_key.large_blocks].pop() for worker_key in worker_keys}
-        if any(self.workers[worker_key] in self._ahead for worker_key in worker_keys):
+        keys = self.lacking(keys)
+        self.retire(keys)
+        for worker in [*self._spares[False], *self._spares[True]]:
+            if not worker.alive:
+                worker.restart()
+                self._starting.append(worker)
+        spares = Counter({large_blocks: len(workers) for large_blocks, workers in self._spares.items()})
+        for number, key in enumerate([*keys, *later]):
+            if spares[key.large_blocks]:
+                spares[key.large_blocks] -= 1
+            elif number < len(keys) or 0 < len(self._starting) < at_once:
+                self._starting.append(self._start(key.large_blocks))
+        self.workers |= {key: self._spares[key.large_blocks].pop() for key in keys}
+        if any(self.workers[key] in self._ahead for key in keys):
             self.let_spares_start(True)
             self._starting = self._starting + self._ahead
             self._ahead = []
 
-    def launch_ahead(self, worker_keys: Sequence[WorkerKey]) -> None:
-        """Start the workers that these lanes will need, for which there are no spares yet."""
-        for kind, count in Counter(worker_key.large_blocks for worker_key in worker_keys).items():
-            self._ahead += [self._start(kind) for _ in range(count - len(self._spares[kind]))]
+    def launch_ahead(self, keys: Sequence[WorkerKey]) -> None:
+        """Start the workers that these keys will need, for which there are no spares yet."""
+        for large_blocks, count in Counter(key.large_blocks for key in keys).items():
+            self._ahead += [self._start(large_blocks) for _ in range(count - len(self._spares[large_blocks]))]
 
     def let_spares_start(self, may_run: bool) -> None:
         for worker in self._ahead:
-            (worker.resume if may_run else worker.pause)()
+            if may_run:
+                worker.resume()
+            else:
+                worker.pause()
 
     def await_ready(self) -> None:
         """Wait for the spares too, so that none is still importing while another measures."""
@@ -124,8 +124,8 @@ class WorkerPool:
                 raise self._unusable(error.reason) from None
             known = self.environment
             if known.torch is None:
-                own = {"variables": host.recorded_variables(self.variant), "build": self.variant.build}
-                self.environment = Environment.from_json({**host.describe_machine(), **seen, **own})
+                of_variant = {"variables": host.recorded_variables(self.variant), "build": self.variant.build}
+                self.environment = Environment.from_json({**host.describe_machine(), **seen, **of_variant})
             elif (seen["torch"], seen["torch_commit"]) != (known.torch, known.torch_commit):
                 raise UnusableBuild(f"The torch of {self.variant.python} changed during the run. Start it again.")
 
@@ -133,13 +133,11 @@ class WorkerPool:
         where = f" (with torch {self.environment.torch} from {self.variant.build})" if self.variant.build else ""
         return UnusableCode(reason + where, self.variant)
 
-    def load(self, worker_key: WorkerKey, code: Code, is_benchmark: bool, counts_memory: bool = False) -> Loaded:
-        """Import a user's function in the lane's worker."""
-        self.used.add(worker_key)
+    def load(self, key: WorkerKey, code: Code, is_benchmark: bool, counts_memory: bool = False) -> Loaded:
+        """Import a user's function in the key's worker."""
+        self.used.add(key)
         try:
-            return self.workers[worker_key].ask_fresh(
-                LoadCode(asdict(code), is_benchmark, counts_memory), _START_TIMEOUT
-            )
+            return self.workers[key].ask_fresh(LoadCode(asdict(code), is_benchmark, counts_memory), _START_TIMEOUT)
         except CaseError as error:
             reason = error.reason if error.is_in_code else f"{code.source}: cannot be imported: {error.reason}"
             raise self.unusable_code(reason) from None
@@ -165,17 +163,15 @@ class WorkerPool:
         except CaseError:
             return None
 
-    def retire(self, worker_keys: Collection[WorkerKey] | None = None) -> None:
-        """End the workers of these lanes, or of all."""
-        for worker_key in [
-            worker_key for worker_key in self.workers if worker_keys is None or worker_key in worker_keys
-        ]:
-            worker = self.workers.pop(worker_key)
-            if worker_key in self.used or not worker.alive:
+    def retire(self, keys: Collection[WorkerKey] | None = None) -> None:
+        """End the workers of these keys, or of all."""
+        for key in [key for key in self.workers if keys is None or key in keys]:
+            worker = self.workers.pop(key)
+            if key in self.used or not worker.alive:
                 worker.close()
             else:
-                self._spares[worker_key.large_blocks].append(worker)
-            self.used.discard(worker_key)
+                self._spares[key.large_blocks].append(worker)
+            self.used.discard(key)
 
     def close(self) -> None:
         self.retire()

@@ -1,4 +1,4 @@
-"""This is the parent's handle on one worker process."""
+"""The parent's handle on one worker process."""
 
 import contextlib
 import math
@@ -19,7 +19,7 @@ from bagbench.engine.protocol import REPLY_MARK, TIED_MARK, Refusal, Reply, Requ
 from bagbench.model.samples import Status
 
 BOOT = Path(__file__).parent / "worker" / "boot.py"
-_POLL_SECONDS = 0.25  # This balances waking the parent against missing a short stop of the job.
+_POLL_SECONDS = 0.25  # A choice. Longer polls would miss a short stop of the job.
 _MOST_RESTARTS = 2  # A choice: a third death in a row is no accident.
 _LONGEST_BOOT_SECONDS = 60.0  # Python starts in a fraction of a second, unless a site's own code delays it.
 
@@ -85,7 +85,8 @@ class Worker:
         self._log.seek(0)
         lines = [line for line in self._log.read().decode(errors="replace").splitlines() if line.strip()]
         fatal = [number for number, line in enumerate(lines) if line.startswith("Fatal Python error")]
-        return "".join(f"\n  {line[:200]}" for line in (lines[fatal[-1] :][:4] if fatal else lines[-2:]))
+        telling = lines[fatal[-1] : fatal[-1] + 4] if fatal else lines[-2:]
+        return "".join(f"\n  {line[:200]}" for line in telling)
 
     def _death(self) -> CaseError:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -127,9 +128,11 @@ class Worker:
         if (line := self._await_reply(timeout)) is None:
             raise self._death()
         reply = request.read_reply(line)
-        if isinstance(reply, Refusal):
-            raise CaseError("failed" if reply.error == "code" else reply.error, reply.reason, reply.error == "code")
-        return reply
+        if not isinstance(reply, Refusal):
+            return reply
+        if reply.error == "code":
+            raise CaseError("failed", reply.reason, is_in_code=True)
+        raise CaseError(reply.error, reply.reason)
 
     def ask_fresh(self, request: Request[Reply], timeout: float) -> Reply:
         """Ask a worker that holds no case yet, and so can be started again if it is killed."""

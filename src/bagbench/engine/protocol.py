@@ -20,7 +20,7 @@ Sample = dict[str, Any]
 
 @dataclass(frozen=True)
 class Refusal:
-    """It takes the place of any reply. `code` means that a user's code is unusable as it is written."""
+    """A refusal takes the place of any reply. `code` means that a user's code is unusable as it is written."""
 
     error: Literal["failed", "unsupported", "skipped", "code"]
     reason: str
@@ -51,10 +51,10 @@ class Prepared:
     lookups: int | None
     bytes: int | None
     is_checked: bool
-    code: dict[str, str]  # It holds the digest of the file of each user's function.
-    exact: dict[str, float]  # It holds the exact metrics, if the case was checked.
-    check_seconds: float  # It includes compiling, and measuring the exact metrics.
-    chosen: dict[str, Any]  # It settled these axes by measuring.
+    code: dict[str, str]  # The digest of the file of each user's function.
+    exact: dict[str, float]  # The exact metrics, if the case was checked.
+    check_seconds: float  # The time for checking, compiling and measuring the exact metrics.
+    chosen: dict[str, Any]  # The axes that the operator settled by measuring.
     shares_with: int | None = None  # From now on it reads the equal inputs of the case in this slot.
 
 
@@ -63,7 +63,7 @@ class Samples:
     samples: list[Sample]
     elapsed: float  # The timed calls took this many seconds in all.
     preempted: float = 0.0  # The worker was kept from its core for this many of them.
-    taken_off: float = 0.0  # This many of those are not in the samples.
+    taken_off: float = 0.0  # The part of `preempted` that is not in the samples.
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class Prepare(Request[Prepared]):
 
     @classmethod
     def of(cls, case: Case, cores: list[int], check: bool) -> "Prepare":
-        code = {axis: asdict(own) for axis, own in case.code.items()}
+        code = {axis: asdict(function) for axis, function in case.code.items()}
         return cls(case.to_dict(), case.data, code, cores, check)
 
 
@@ -140,7 +140,7 @@ class WarmUp(Request[Amount]):
 
 @dataclass(frozen=True)
 class TakeSamples(Request[Samples]):
-    calls: int  # These are timed together.
+    calls: int  # The calls of one sample.
     rewarms: list[int]  # Before each sample come this many untimed calls.
     slowdown: float = 0.0
     primes_yardstick: bool = False  # The yardstick that is bound by memory runs first, and is not read.
@@ -161,8 +161,8 @@ class Recheck(Request[Amount]):
 
 @dataclass(frozen=True)
 class Profile(Request[Facts]):
-    calls: int  # These run under torch's profiler.
-    function_calls: int  # These run under Python's.
+    calls: int  # The calls under torch's profiler.
+    function_calls: int  # The calls under Python's profiler.
 
 
 @dataclass(frozen=True)

@@ -37,8 +37,8 @@ _SETTLES_BELOW_SECONDS = 0.006  # A call whose data fits the cache can read this
 
 @dataclass(frozen=True)
 class SampleShape:
-    calls: int  # These calls are timed together.
-    rewarm: int  # This many untimed calls come first, to win back the caches.
+    calls: int  # The calls that are timed together.
+    rewarm: int  # The untimed calls that come first, to win back the caches.
     on_cuda: bool
 
     @classmethod
@@ -70,7 +70,7 @@ class Quota:
 
     samples: float
     timed_seconds: float = 0.0
-    calls: int = 0  # This many calls are timed, as far as they and their untimed ones fit in `seconds_for_calls`.
+    calls: int = 0  # The calls to time, as far as they and their untimed ones fit in `seconds_for_calls`.
     seconds_for_calls: float = 0.0
     of_processes: tuple[int, int] | None = None  # In a plain run, this is the process's number and the count of all.
 
@@ -91,7 +91,7 @@ class Turn(NamedTuple):
     calls: int  # Each of the turn's samples has this many calls.
     rewarms: list[int]  # Each of the turn's samples has its number of untimed calls here.
     primes_yardstick: bool = False
-    finishes: Sequence[Subject] = ()  # These subjects have then taken their last sample, and read the yardstick.
+    finishes: Sequence[Subject] = ()  # The subjects that have then taken their last sample, and read the yardstick.
 
 
 def turn_orders(
@@ -195,8 +195,8 @@ class _Team:
         orders = turn_orders(self.members, self.turns, 1 if self.has_one_copy else _TURNS_WITH_ONE_LEADER)
         rounds = []
         for number in range(count):
-            own_orders = orders[number * self.turns // count : (number + 1) * self.turns // count]
-            turns = [turn for order in own_orders for turn in self._one_turn_each(order)]
+            orders_in_round = orders[number * self.turns // count : (number + 1) * self.turns // count]
+            turns = [turn for order in orders_in_round for turn in self._one_turn_each(order)]
             if self.has_one_copy:
                 turns[0].rewarms[0] = max(shape.draw_rewarm(), 0 if is_alone else _returning_calls(self.fastest))
             if len(self.members) == 1:  # One request then serves the whole round.

@@ -25,9 +25,9 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True)
 class Measurements:
-    """This is what the engine has seen so far. The samples themselves are in the runs, which fill up as it works."""
+    """What the engine has seen so far. The samples themselves are in the runs, which fill up as it works."""
 
-    passes: int  # This many have ended.
+    passes: int  # The passes that have ended.
     live_ids: Sequence[str]
     costs: Mapping[str, Cost]  # The keys are the ids of groups.
     startup_seconds: float  # Fresh workers have cost a pass this much, on average.
@@ -49,7 +49,7 @@ class Measurements:
 class Progress(NamedTuple):
     activity: str
     seconds_left: float
-    bound: str = "about"  # These words come before the time.
+    bound: str = "about"  # The words that come before the time.
 
 
 class StoppingRule(Protocol):
@@ -64,7 +64,7 @@ class StoppingRule(Protocol):
 
 @dataclass(frozen=True)
 class FixedPasses:
-    """This rule measures every live case for as long, and in as many processes, as the settings say."""
+    """Measure every live case for as long, and in as many processes, as the settings say."""
 
     settings: Settings
     activity: str = ""
@@ -82,7 +82,7 @@ class FixedPasses:
 
 @dataclass(frozen=True)
 class UntilDeadline:
-    """This rule measures every live case in as many passes as end before the deadline, and at least `fewest_passes`."""
+    """Measure every live case in as many passes as end before the deadline, and at least `fewest_passes`."""
 
     deadline: float  # The deadline is a reading of time.monotonic().
     fewest_passes: int

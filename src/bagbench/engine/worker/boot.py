@@ -1,4 +1,4 @@
-"""This script starts a worker, in an interpreter where bagbench need not be installed."""
+"""Starts a worker, in an interpreter where bagbench need not be installed."""
 
 import sys
 

@@ -23,7 +23,7 @@ def functions_of(case: Case) -> dict[str, UserFunction]:
 
 
 def build(case: Case) -> Operator:
-    functions = {axis: own.function for axis, own in functions_of(case).items()}
+    functions = {axis: loaded.function for axis, loaded in functions_of(case).items()}
     benchmark = functions.pop("op", case.benchmark)
     # Inputs that a benchmark draws for itself are then the same in every process.
     random.seed(case["seed"])
@@ -35,8 +35,8 @@ def build(case: Case) -> Operator:
     return built if isinstance(built, Operator) else DeclaredOperator(built)
 
 
-def _about_user_code(error: BaseException, case: Case, own: UserFunction, is_building: bool) -> Refusal:
-    name = own.code.attribute
+def _about_user_code(error: BaseException, case: Case, culprit: UserFunction, is_building: bool) -> Refusal:
+    name = culprit.code.attribute
     text = describe_error(error).rstrip(".")
     if isinstance(error, WrongForm):
         return Refusal("code", f"{own.place()}: {name}: {error}.")
@@ -44,13 +44,13 @@ def _about_user_code(error: BaseException, case: Case, own: UserFunction, is_bui
         return Refusal("failed", f"wrong result from {name} ({own.place()}): {error}")
     if is_building and isinstance(error, Exception) and (is_unsupported(error) or _NO_BACKWARD.search(text)):
         return Refusal("unsupported", f"{own.place(error)}: {name}: {str(error).strip().partition(chr(10))[0][:300]}")
-    if isinstance(error, TypeError | RuntimeError) and "argument" in text and not own.raised(error):
+    if isinstance(error, TypeError | RuntimeError) and "argument" in text and not culprit.raised(error):
         if case.is_users_own:
             fix = "A benchmark takes the case as its one argument, and returns a call that takes none"
         else:
             fix = f"It must take the arguments of {case.benchmark.stands_in_for()}, or end in *args, **options"
         return Refusal("code", f"{own.place()}: {name} has the wrong signature: {text}. {fix}.")
-    if isinstance(error, ImportError | NameError) and own.raised(error):
+    if isinstance(error, ImportError | NameError) and culprit.raised(error):
         return Refusal("code", f"{own.place(error)}: {text}.")
     return Refusal("failed", f"{own.place(error)}: {text}")
 

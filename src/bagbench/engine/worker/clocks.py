@@ -50,10 +50,10 @@ def l2_bytes(device: torch.device) -> int:
 
 
 class CudaClock:
-    """This clock takes wall time from a synchronised half of a block, and device time from events around the rest."""
+    """A clock that takes wall time from a synchronised half of a block, and device time from events around the rest."""
 
     _CALIBRATION_CYCLES = 2_000_000  # At about a millisecond, the spin dwarfs the events' own cost.
-    _EMPTY_PAIRS = 9  # This balances a steady median against the time to calibrate.
+    _EMPTY_PAIRS = 9  # A choice: enough for a steady median.
     # Choices: a wait counts as unexplained beyond this multiple of the device time, plus a synchronisation's latency.
     _WAIT_FACTOR = 1.25
     _WAIT_LATENCY = 30e-6
@@ -86,7 +86,7 @@ class CudaClock:
         return max(float(start.elapsed_time(end)) for start, end in zip(starts, ends, strict=True)) / 1000
 
     def _calibrate_spin(self) -> float:
-        self._spin(self._CALIBRATION_CYCLES)  # This loads the kernel, and keeps the next launch's gap out.
+        self._spin(self._CALIBRATION_CYCLES)  # A first spin loads the kernel, and keeps the next launch's gap out.
         starts = self._mark()
         self._spin(self._CALIBRATION_CYCLES)
         ends = self._mark()

@@ -25,7 +25,7 @@ else:
 
 class Spent(NamedTuple):
     elapsed: float
-    own: float  # The calls' own time is at most this.
+    of_calls: float  # The calls themselves took at most this long.
     cpu: float  # All threads together ran for this long.
     waited: float  # The watched threads together waited for a core for this long.
 
@@ -34,10 +34,10 @@ class CoreWatch:
     """Reading a clock can itself end a time slice, so every figure is an upper bound that such a wait cannot spoil."""
 
     def __init__(self, all_threads: bool) -> None:
-        own = str(os.getpid())
-        others = [task.name for task in Path("/proc/self/task").glob("*") if all_threads and task.name != own]
+        main = str(os.getpid())
+        others = [task.name for task in Path("/proc/self/task").glob("*") if all_threads and task.name != main]
         self._files: list[int] = []
-        for thread in [own, *others]:
+        for thread in [main, *others]:
             with suppress(OSError):
                 self._files.append(os.open(f"/proc/self/task/{thread}/schedstat", os.O_RDONLY))
         # A sandbox that has no scheduler of its own reports zeros, and its CPU clock ticks too coarsely.
@@ -65,8 +65,8 @@ class CoreWatch:
         if not waits:
             return Spent(elapsed, elapsed, elapsed, 0.0)
         # The CPU time is that of all threads, so a kernel gains nothing by giving its core to a thread of its own.
-        own = max(elapsed - waits[0], cpu) if has_slept else cpu
-        return Spent(elapsed, own, cpu, sum(waits))
+        of_calls = max(elapsed - waits[0], cpu) if has_slept else cpu
+        return Spent(elapsed, of_calls, cpu, sum(waits))
 
     def close(self) -> None:
         while self._files:

@@ -49,7 +49,7 @@ def _require_close(actual: torch.Tensor, expected: torch.Tensor, tolerance: floa
     if actual.shape != expected.shape:
         raise WrongForm(f"{what} has the shape {tuple(actual.shape)}, but the reference has {tuple(expected.shape)}")
     if tolerance is None:
-        tolerance = max(_usual_tolerance(own.real.dtype) for own in (actual, expected))
+        tolerance = max(_usual_tolerance(tensor.real.dtype) for tensor in (actual, expected))
     if tolerance or actual.dtype != expected.dtype:
         wide = torch.complex128 if actual.is_complex() or expected.is_complex() else torch.float64
         actual = actual.to(wide)

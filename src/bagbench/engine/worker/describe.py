@@ -38,7 +38,7 @@ def build() -> dict[str, Any]:
 def gpus() -> list[dict[str, Any]]:
     if not torch.cuda.is_available():
         return []
-    found = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    properties = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
     return [
         {
             "name": gpu.name,
@@ -46,7 +46,7 @@ def gpus() -> list[dict[str, Any]]:
             "memory": gpu.total_memory,
             "uuid": str(getattr(gpu, "uuid", "")),
         }
-        for gpu in found
+        for gpu in properties
     ]
 
 

@@ -4,7 +4,6 @@ import cProfile
 import re
 import sys
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -13,12 +12,25 @@ from typing import Any, NamedTuple
 
 from bagbench.model.operator import Call
 
-_CALIBRATION_CALLS = 200  # They take about as long as a turn of the smallest case.
+_CALIBRATION_CALLS = 200  # So many take about as long as a turn of the smallest case.
 # Python 3.12 inlines most of these, so they count for the function that holds them.
 _COMPREHENSION = re.compile(r"(\.<locals>)?\.<(genexpr|listcomp|dictcomp|setcomp)>")
 _BUILT_IN = re.compile(
     r"<built-in method (?P<function>[\w.]+).*>|<method '(?P<method>\w+)' of '(?P<type>[\w.]+)' objects>"
 )
+
+
+class Tally:
+    """The seconds and the calls of each part of a profile, per call of the case."""
+
+    def __init__(self, calls_of_case: int) -> None:
+        self._calls_of_case = calls_of_case
+        self.by_name: dict[str, list[float]] = {}
+
+    def add(self, name: str, seconds: float, calls: int) -> None:
+        totals = self.by_name.setdefault(name, [0.0, 0.0])
+        totals[0] += seconds / self._calls_of_case
+        totals[1] += calls / self._calls_of_case
 
 
 class _ProfilerCost(NamedTuple):
@@ -55,10 +67,8 @@ def _calibrate() -> _ProfilerCost:
 
     def cost(call: Call) -> tuple[float, float]:
         calls = [call] * _CALIBRATION_CALLS
-        loop = min(
-            (next(own for own in _profile(calls, True) if own.code is _run.__code__) for _ in range(3)),
-            key=lambda own: own.totaltime,
-        )
+        loops = [entry for _ in range(3) for entry in _profile(calls, True) if entry.code is _run.__code__]
+        loop = min(loops, key=lambda entry: entry.totaltime)
         added = max(loop.totaltime - min(_seconds(_run, calls) for _ in range(3)), 0.0)
         return added / len(calls), min(loop.totaltime - loop.inlinetime, added) / len(calls)
 
@@ -87,11 +97,11 @@ def _native_name(entry: Any) -> str | None:
     """Name a function of torch's or of an extension. Python's own, such as isinstance, count for their caller."""
     if not isinstance(entry.code, str):
         return None
-    found = _BUILT_IN.fullmatch(entry.code)
-    if not found:
+    match = _BUILT_IN.fullmatch(entry.code)
+    if not match:
         return None
-    name = found["function"] or f"{found['type']}.{found['method']}"
-    is_pythons = name.partition(".")[0] in sys.stdlib_module_names or (found["type"] and "." not in found["type"])
+    name = match["function"] or f"{found['type']}.{found['method']}"
+    is_pythons = name.partition(".")[0] in sys.stdlib_module_names or (match["type"] and "." not in match["type"])
     return None if is_pythons else name
 
 
@@ -114,26 +124,24 @@ def by_function(next_calls: Callable[[], Sequence[Call]], settle: Callable[[], o
     `settle` waits for the device.
     """
     cost = _calibrate()
-    count = len(warm_up := next_calls())
-    _profile(warm_up, True)
-    profiles = []
-    for builtins in (True, False):
-        settle()
-        profiles.append(_profile(next_calls(), builtins))
-    found: dict[str, Any] = {kind: defaultdict(lambda: [0.0, 0.0]) for kind in ("function", "native")}
-    light = {entry.code: entry for entry in profiles[1]}
-    found["lines"] = {}
-    for entry in profiles[0]:
+    warm_up = next_calls()
+    _profile(warm_up, builtins=True)
+    settle()
+    full_profile = _profile(next_calls(), builtins=True)
+    settle()
+    light_entries = {entry.code: entry for entry in _profile(next_calls(), builtins=False)}
+
+    functions = Tally(len(warm_up))
+    natives = Tally(len(warm_up))
+    first_lines = {}
+    for entry in full_profile:
         if native := _native_name(entry):
-            found["native"][native][0] += (entry.inlinetime - entry.callcount * cost.of_built_in / 2) / count
-            found["native"][native][1] += entry.callcount / count
+            natives.add(native, entry.inlinetime - entry.callcount * cost.of_built_in / 2, entry.callcount)
         elif isinstance(entry.code, CodeType) and entry.code is not _run.__code__:
-            name, is_own = _name(entry.code)
+            name, is_function_itself = _name(entry.code)
             calls_native = any(map(_native_name, entry.calls or ()))
-            found["function"][name][0] += (
-                _self_seconds(entry if calls_native else light.get(entry.code, entry), cost) / count
-            )
-            found["function"][name][1] += entry.callcount * is_own / count
-            if is_own:
-                found["lines"][name] = entry.code.co_firstlineno
-    return found
+            seconds = _self_seconds(entry if calls_native else light_entries.get(entry.code, entry), cost)
+            functions.add(name, seconds, entry.callcount if is_function_itself else 0)
+            if is_function_itself:
+                first_lines[name] = entry.code.co_firstlineno
+    return {"function": functions.by_name, "native": natives.by_name, "lines": first_lines}

@@ -1,4 +1,4 @@
-"""These handlers answer the parent's requests. A worker holds its cases in numbered slots."""
+"""The handlers that answer the parent's requests. A worker holds its cases in numbered slots."""
 
 import contextlib
 import gc
@@ -16,7 +16,7 @@ import torch
 from bagbench.engine import protocol
 from bagbench.engine.protocol import Amount, Facts, Request
 from bagbench.engine.worker import bandwidth, building, counting, describe, memory, profiling, user_code
-from bagbench.engine.worker.held import HeldCase
+from bagbench.engine.worker.built_case import BuiltCase
 from bagbench.engine.worker.process_state import ProcessState
 from bagbench.engine.worker.ranks import leader_of
 from bagbench.engine.worker.yardstick import Yardstick
@@ -36,9 +36,9 @@ class Handlers:
     def __init__(self) -> None:
         self.yardstick = Yardstick()
         self._imported = memory.Meter()
-        self._cases: dict[int, HeldCase] = {}
+        self._cases: dict[int, BuiltCase] = {}
         self._slot = 0
-        self._active: HeldCase | None = None  # The process has this case's settings, or else the baseline.
+        self._active: BuiltCase | None = None  # The process has this case's settings, or else the baseline.
         torch.set_num_threads(1)  # Returning to the baseline then starts no pool of threads.
         self._baseline = ProcessState.current()
         self._has_profiled_gpu = False
@@ -51,24 +51,24 @@ class Handlers:
         gc.freeze()
 
     @property
-    def held(self) -> HeldCase:
+    def built(self) -> BuiltCase:
         return self._cases[self._slot]
 
-    def _activate(self, held: HeldCase | None) -> None:
+    def _activate(self, built: BuiltCase | None) -> None:
         """Every case keeps its own settings, in whatever order cases are built, timed and released."""
-        if held is self._active:
+        if built is self._active:
             return
         if self._active:
             self._active.suspend()
-        self._active = held
-        if held:
-            held.resume()
+        self._active = built
+        if built:
+            built.resume()
         else:
             self._baseline.restore()
 
     def _move(self, cores: list[int]) -> None:
         """Several ranks have shared out the cores among themselves, and stay where they are."""
-        if self.held.ranks == 1:
+        if self.built.ranks == 1:
             _pin(cores)
 
     def answer(self, request: Request[Any], slot: int = 0) -> object:
@@ -78,10 +78,10 @@ class Handlers:
             return self._handle(request)
         except (Exception, SystemExit) as error:
             traceback.print_exc()
-            if held := self._cases.get(slot):
-                held.failure = error
+            if built := self._cases.get(slot):
+                built.failure = error
             is_building = isinstance(request, protocol.Prepare)
-            return building.refusal_for(error, held.case if held else None, is_building)
+            return building.refusal_for(error, built.case if built else None, is_building)
 
     @singledispatchmethod
     def _handle(self, request: object) -> object:
@@ -98,31 +98,33 @@ class Handlers:
     @_handle.register
     def _load_code(self, request: protocol.LoadCode) -> protocol.Loaded:
         with self._imported.counting() if request.counts_memory else contextlib.nullcontext():
-            own = user_code.load(Code(**request.code), request.is_benchmark)
+            loaded = user_code.load(Code(**request.code), request.is_benchmark)
         self._baseline = ProcessState.current()  # What a file sets when it is imported holds for all its cases.
         if request.is_benchmark:
-            return protocol.Loaded(own.function.defaults, [])
-        return protocol.Loaded({}, own.parameters)
+            return protocol.Loaded(loaded.function.defaults, [])
+        return protocol.Loaded({}, loaded.parameters)
 
     @_handle.register
     def _prepare(self, request: protocol.Prepare) -> protocol.Prepared:
-        code = {axis: Code(**own) for axis, own in request.code.items()}
-        self._cases[self._slot] = HeldCase(Case(request.parameters, request.data, code), self._baseline)
-        self._activate(self.held)
+        code = {axis: Code(**fields) for axis, fields in request.code.items()}
+        self._cases[self._slot] = BuiltCase(Case(request.parameters, request.data, code), self._baseline)
+        self._activate(self.built)
         _pin(request.cores)
-        torch.set_num_threads(self.held.case["threads"])
-        prepared = self.held.prepare(request.check, self._imported.held)
-        others = ((slot, held) for slot, held in self._cases.items() if slot != self._slot)
-        return replace(prepared, shares_with=next((slot for slot, own in others if self.held.share_inputs(own)), None))
+        torch.set_num_threads(self.built.case["threads"])
+        prepared = self.built.prepare(request.check, self._imported.held)
+        for slot, other in self._cases.items():
+            if slot != self._slot and self.built.share_inputs(other):
+                return replace(prepared, shares_with=slot)
+        return prepared
 
     @_handle.register
     def _largest_block(self, request: protocol.LargestBlock) -> Amount:
-        return Amount(memory.largest_block(self.held.operator.calls[0]))
+        return Amount(memory.largest_block(self.built.operator.calls[0]))
 
     @_handle.register
     def _warm_up(self, request: protocol.WarmUp) -> Amount:
         self._move(request.cores)
-        return Amount(self.held.warm_up(request.settles_caches))
+        return Amount(self.built.warm_up(request.settles_caches))
 
     @_handle.register
     def _take_samples(self, request: protocol.TakeSamples) -> protocol.Samples:
@@ -133,7 +135,7 @@ class Handlers:
         loads = []
         for rewarm in request.rewarms:
             yardstick = self.yardstick.calls()
-            sample, load = self.held.sample(request.calls, rewarm, request.slowdown)
+            sample, load = self.built.sample(request.calls, rewarm, request.slowdown)
             samples.append({"yardstick": yardstick, **sample})
             loads.append(load)
         return protocol.Samples(samples, *map(sum, zip(*loads, strict=True)))
@@ -148,7 +150,7 @@ class Handlers:
     def _recheck(self, request: protocol.Recheck) -> Amount:
         self._move(request.cores)
         start = time.perf_counter()
-        self.held.operator.recheck()
+        self.built.operator.recheck()
         return Amount(time.perf_counter() - start)
 
     @_handle.register
@@ -159,38 +161,38 @@ class Handlers:
 
     @_handle.register
     def _profile(self, request: protocol.Profile) -> Facts:
-        held = self.held
-        self._has_profiled_gpu |= bool(held.gpus)
-        if held.ranks > 1:
-            return Facts({"by_rank": leader_of(held.ranks).everywhere("profile", request)})
-        return Facts(held.profiler.profile(request))
+        built = self.built
+        self._has_profiled_gpu |= bool(built.gpus)
+        if built.ranks > 1:
+            return Facts({"by_rank": leader_of(built.ranks).everywhere("profile", request)})
+        return Facts(built.profiler.profile(request))
 
     @_handle.register
     def _count_instructions(self, request: protocol.CountInstructions) -> Amount:
-        self.held.operator.calls[0]()  # The first call may compile, which would take hours under the instrumentation.
-        counting.count(request.vgdb, self.held.next_calls(request.calls), self.held.next_calls(request.calls))
+        self.built.operator.calls[0]()  # The first call may compile, which would take hours under the instrumentation.
+        counting.count(request.vgdb, self.built.next_calls(request.calls), self.built.next_calls(request.calls))
         return Amount(request.calls)
 
     @_handle.register
     def _write_trace(self, request: protocol.WriteTrace) -> Amount:
-        return Amount(profiling.write_trace(self.held.next_calls(request.calls), self.held.gpus, request.path))
+        return Amount(profiling.write_trace(self.built.next_calls(request.calls), self.built.gpus, request.path))
 
     @_handle.register
     def _kernel_time(self, request: protocol.KernelTime) -> Amount:
-        return Amount(profiling.kernel_seconds(self.held.next_calls(request.calls), self.held.gpus))
+        return Amount(profiling.kernel_seconds(self.built.next_calls(request.calls), self.built.gpus))
 
     @_handle.register
     def _release(self, request: protocol.Release) -> protocol.Released:
-        held = self._cases.pop(self._slot, None)
+        built = self._cases.pop(self._slot, None)
         self._activate(None)
 
         def collect() -> None:
             # The compiler's caches hold the tensors, and after a few shapes it would stop compiling.
-            if held and held.may_compile and "torch._dynamo" in sys.modules:
+            if built and built.may_compile and "torch._dynamo" in sys.modules:
                 torch.compiler.reset()
             gc.collect()
 
-        left_memory = held is not None and held.release(collect)
+        left_memory = built is not None and built.release(collect)
         # An optimizer or the compiler may have been imported, and need not be walked again.
         if len(sys.modules) != self._modules and not self._cases:
             self._modules = len(sys.modules)

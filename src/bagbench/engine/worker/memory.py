@@ -68,7 +68,7 @@ class Meter:
         if self.gpus:
             of_others = self.on_gpus() - self.held
             for gpu in self.gpus:
-                torch.cuda.synchronize(gpu)  # It also starts CUDA, without which there is nothing to reset.
+                torch.cuda.synchronize(gpu)  # Synchronising also starts CUDA, without which there is nothing to reset.
                 torch.cuda.reset_peak_memory_stats(gpu)
             yield
             self.held = self.on_gpus() - of_others

@@ -3,7 +3,6 @@
 import json
 import re
 import statistics
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +13,7 @@ import torch
 from torch.profiler import ProfilerActivity
 
 from bagbench.engine.protocol import Profile
-from bagbench.engine.worker.functions import by_function
+from bagbench.engine.worker.functions import Tally, by_function
 from bagbench.model.operator import Call
 
 _REGION = "bagbench"
@@ -24,7 +23,8 @@ _AUTOGRAD = re.compile(r"autograd::engine::.*|torch::autograd::.*|\w+Backward\d+
 
 
 def _profiler(gpus: Sequence[str], **options: Any) -> torch.profiler.profile:
-    return torch.profiler.profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * bool(gpus)], **options)
+    activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA] if gpus else [ProfilerActivity.CPU]
+    return torch.profiler.profile(activities=activities, **options)
 
 
 def _run(calls: Sequence[Call]) -> None:
@@ -62,18 +62,21 @@ def self_times(warm_up: Sequence[Call], calls: Sequence[Call], gpus: Sequence[st
         synchronize(gpus)
     events = profiler.events()
     region = next(event for event in events if event.name == _REGION and event.device_type.name == "CPU").time_range
-    found: dict[str, dict[str, list[float]]] = {
-        kind: defaultdict(lambda: [0.0, 0.0]) for kind in ("operator", "kernel")
-    }
+    operators = Tally(len(calls))
+    kernels = Tally(len(calls))
     for event in _without_annotations(events):
-        on_host = event.device_type.name == "CPU"
         start = event.time_range.start
-        is_inside = start >= region.start and (start <= region.end or not on_host)
-        if is_inside and event.name != _REGION and not _AUTOGRAD.fullmatch(event.name):
-            entry = found["operator" if on_host else "kernel"][event.name]
-            entry[0] += (event.self_cpu_time_total if on_host else event.time_range.elapsed_us()) / 1e6 / len(calls)
-            entry[1] += 1 / len(calls)
-    return {"profiled": region.elapsed_us() / 1e6 / len(calls), **found}
+        if start < region.start or event.name == _REGION or _AUTOGRAD.fullmatch(event.name):
+            continue
+        if event.device_type.name != "CPU":
+            kernels.add(event.name, event.time_range.elapsed_us() / 1e6, 1)
+        elif start <= region.end:
+            operators.add(event.name, event.self_cpu_time_total / 1e6, 1)
+    return {
+        "profiled": region.elapsed_us() / 1e6 / len(calls),
+        "operator": operators.by_name,
+        "kernel": kernels.by_name,
+    }
 
 
 @dataclass

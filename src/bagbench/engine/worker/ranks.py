@@ -35,11 +35,11 @@ from bagbench.model.ranks import joins_torchrun
 _LONGEST_COMMAND = 1800  # A rank on another host has no parent that would notice its hanging.
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _LACKS_A_FEATURE = 4  # A rank exits with this status if its build does not support the case.
-_METHOD = -1  # This code announces a call of a method. Any other is the number of a timed call.
+_METHOD = -1  # The code for a call of a method. Any other code is the number of a timed call.
 
 
 class RankPart(Protocol):
-    """This is one rank's part of a case."""
+    """One rank's part of a case."""
 
     calls: list[Call]  # Every rank must make the same one at the same time.
     gpus: list[str]
@@ -57,7 +57,7 @@ def start_rank(*words: object, **options: Any) -> "subprocess.Popen[bytes]":
 
 
 def _threads() -> set[int]:
-    return {int(own.name) for own in Path("/proc/self/task").glob("*")}
+    return {int(task.name) for task in Path("/proc/self/task").glob("*")}
 
 
 class Member:
@@ -110,9 +110,7 @@ class Member:
         return [calls[number % len(calls)] for number in itertools.islice(self._rotation, count)]
 
     def profile(self, request: Profile) -> dict[str, Any]:
-        found = self._profiler.profile(request)
-        plain = {name: dict(own) if isinstance(own, dict) else own for name, own in found.items()}  # It is pickled.
-        return plain | {"own": self.shard.own_seconds()}
+        return self._profiler.profile(request) | {"own": self.shard.own_seconds()}
 
     def method(self, message: Any = None) -> list[Any]:
         """Call a method on every rank, and return all their results. A wrong result is one of them."""
@@ -144,7 +142,10 @@ def follow(rank: int, size: int, meeting: int) -> None:
             os._exit(0)
         _die_after(_LONGEST_COMMAND)
         try:
-            member.method() if code == _METHOD else member.shard.run(code)
+            if code == _METHOD:
+                member.method()
+            else:
+                member.shard.run(code)
         except Exception as error:
             traceback.print_exc()
             os._exit(_LACKS_A_FEATURE if is_unsupported(error) else 1)
@@ -166,7 +167,7 @@ class Leader:
         for rank, (process, log) in enumerate(self._others, 1):
             if status := process.poll():
                 log.seek(0)
-                words = ["", *log.read().decode(errors="replace").strip().splitlines()][-1]
+                words = log.read().decode(errors="replace").strip().rpartition("\n")[2]
                 if status == _LACKS_A_FEATURE:
                     raise NotImplementedError(f"{words} (on rank {rank})") from None
                 cause = signal.strsignal(-status) if status < 0 else words
@@ -204,7 +205,7 @@ class Leader:
     def exact_metrics(self) -> dict[str, float]:
         """Each is that of the rank with the most."""
         by_rank = self.everywhere("measure_memory")
-        return {name: max(own[name] for own in by_rank) for name in by_rank[0]}
+        return {name: max(metrics[name] for metrics in by_rank) for name in by_rank[0]}
 
     def run(self, call: int) -> object:
         with self._naming_the_dead():
@@ -214,7 +215,7 @@ class Leader:
 
 @cache
 def leader_of(size: int) -> Leader:
-    """A worker has one group, since its lane holds only cases with the same number of ranks."""
+    """A worker has one group, since it holds only cases with the same number of ranks."""
     if not (dist.is_available() and dist.is_gloo_available()):
         raise NotImplementedError("this torch was built without distributed support, which several ranks need")
     return Leader(size)

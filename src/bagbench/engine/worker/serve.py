@@ -1,4 +1,4 @@
-"""This is the worker's end of the pipe. It reads one JSON request a line, and writes one marked JSON reply a line."""
+"""The worker's end of the pipe, which reads one JSON request a line, and writes one marked JSON reply a line."""
 
 import faulthandler
 import gc
@@ -31,7 +31,7 @@ def serve(parent: int, role: list[str]) -> None:
     os.dup2(2, 1)
     print(f"\n{TIED_MARK}", file=replies, flush=True)
 
-    gc.disable()  # It would slow the import of torch, and later land in samples.
+    gc.disable()  # Collections would slow the import of torch, and later land in samples.
     from bagbench.engine.worker.handlers import Handlers
 
     handlers = Handlers()

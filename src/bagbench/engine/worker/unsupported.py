@@ -4,13 +4,13 @@ import re
 
 from bagbench.model.samples import GPU_IS_FULL, GPU_IS_TAKEN
 
-# These are the words in which torch says that it lacks a feature. A bare "unsupported" also describes faults.
+# The words in which torch says that it lacks a feature. A bare "unsupported" also describes faults.
 _LACKING = re.compile(
     r"not (yet |currently )?(implemented|supported)|only supported|does(n't| not) (yet |currently )?support"
     r"|unsupported (\w+ )?(d?type|scalartype|device|layout)|does not have a deterministic implementation",
     re.IGNORECASE,
 )
-# These mark a fault of the build, the driver or the system, whatever else the text says.
+# The words that mark a fault of the build, the driver or the system, whatever else the text says.
 _BROKEN = re.compile(
     r"internal assert|assertion|please report a bug|\b(cuda|hip|cudnn|cublas|cusparse|nccl|nvrtc)( \w+)? error"
     r"|_STATUS_|toolchain|operation not supported",

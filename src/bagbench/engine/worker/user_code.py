@@ -19,7 +19,7 @@ from bagbench.errors import shorten, suggest
 from bagbench.model.benchmark import Benchmark
 from bagbench.model.code import Code, CodeError
 
-_LONGEST_MESSAGE = 600  # This many characters of an error's own text are passed on.
+_LONGEST_MESSAGE = 600  # A choice, in characters of an error's text.
 _COMPILER_ERROR = re.compile(r"^\S+[:(]\d+[\d:)]* (?:fatal )?error\b.*", re.MULTILINE)
 
 
@@ -32,8 +32,8 @@ def _last_line_in(file: Path | None, error: BaseException) -> int | None:
 
 def describe_error(error: BaseException) -> str:
     text = error.msg if isinstance(error, SyntaxError) else str(error).strip()
-    if len(text) > _LONGEST_MESSAGE and (found := _COMPILER_ERROR.findall(text)):
-        text = "; ".join(found[:3])  # A failed build of an extension begins with its long command line.
+    if len(text) > _LONGEST_MESSAGE and (errors := _COMPILER_ERROR.findall(text)):
+        text = "; ".join(errors[:3])  # A failed build of an extension begins with its long command line.
     return shorten(f"{type(error).__name__}: {text}".removesuffix(": "), _LONGEST_MESSAGE)
 
 
@@ -111,8 +111,8 @@ def _neighbours(code: Code, file: Path, known: set[str]) -> bytes:
     sources = []
     for name in sorted(sys.modules.keys() - known):
         top = name.partition(".")[0]
-        own = getattr(sys.modules[name], "__dict__", {}).get("__file__")
-        if top in known or not isinstance(own, str) or (path := Path(own)) == file or not path.is_file():
+        location = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+        if top in known or not isinstance(location, str) or (path := Path(location)) == file or not path.is_file():
             continue
         is_beside = path.parent == file.parent or path.is_relative_to(file.parent / top)
         if is_beside if code.path else top == code.source.partition(".")[0]:
@@ -154,10 +154,10 @@ def load(code: Code, is_benchmark: bool) -> UserFunction:
     try:
         function = reduce(getattr, code.attribute.split("."), module)
     except AttributeError:
-        own = (name for name, value in vars(module).items() if callable(value) and not name.startswith("_"))
-        fix = suggest(code.attribute, names) if (names := list(own)[:20]) else "Define it there."
+        names = [name for name, value in vars(module).items() if callable(value) and not name.startswith("_")]
+        fix = suggest(code.attribute, names[:20]) if names else "Define it there."
         raise CodeError(f"{_shown(code, file)}: has no '{code.attribute}'. {fix}") from None
-    found = UserFunction(code, function, file, digest)
+    loaded = UserFunction(code, function, file, digest)
     if is_benchmark and not isinstance(function, Benchmark):
         problem = "is not a benchmark. Put @bagbench.benchmark above it, or name it as `impl` if it is a kernel"
     elif not is_benchmark and isinstance(function, Benchmark):
@@ -165,5 +165,5 @@ def load(code: Code, is_benchmark: bool) -> UserFunction:
     elif not callable(function):
         problem = f"is {type(function).__name__}, which cannot be called. Name a function"
     else:
-        return found
-    raise CodeError(f"{found.place()}: {code.attribute} {problem}.")
+        return loaded
+    raise CodeError(f"{loaded.place()}: {code.attribute} {problem}.")

@@ -12,8 +12,8 @@ from bagbench.suites.embeddings.checking.bounds import refuse, require_close, sq
 from bagbench.suites.embeddings.checking.columns import ColumnSpan, rows_of, write_rows
 from bagbench.suites.embeddings.checking.reference import Expected
 
-_BETAS = 0.9, 0.999  # These are torch's defaults.
-_ROUNDINGS = 6  # They are the root, its correction, the epsilon, the quotient, the rate and its correction.
+_BETAS = 0.9, 0.999  # torch's defaults.
+_ROUNDINGS = 6  # The root, its correction, the epsilon, the quotient, the rate and its correction.
 
 
 class AdamCheck:

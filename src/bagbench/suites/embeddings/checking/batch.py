@@ -26,7 +26,7 @@ from bagbench.suites.embeddings.inputs.lengths import Ints
 from bagbench.suites.embeddings.sizes import thorough_width
 
 _SAMPLED_VALUES = 2**14  # A quick check reads this many where it has no checksum, which takes about 0.3 ms.
-_IDLE_ROWS = 64  # This many rows that may not have been looked up are watched too, since nothing must reach them.
+_IDLE_ROWS = 64  # A choice. Rows that were not looked up are watched too, since nothing must reach them.
 
 
 def _nonzero_rows(matrix: torch.Tensor) -> Ints:
@@ -47,7 +47,7 @@ class BatchCheck:
         self.undo = undo
         self.is_probe = False
         self.table_unit = 0.0
-        self.density = 0.0  # This share of a probe's output gradients is not zero.
+        self.density = 0.0  # The share of a probe's output gradients that is not zero.
         self._quick_rows: Expected | None = None
 
     @cached_property
@@ -94,7 +94,7 @@ class BatchCheck:
         width = thorough_width(dim, lookups, len(table.lengths)) if self.thorough else 1
         if table.mode != "max" and not table.adagrad and not table.adam:
             return [ColumnSpan.folded(dim, width)]
-        if self.thorough:  # These are not linear, so they have no checksums.
+        if self.thorough:  # Maxima and adaptive steps are not linear, so they have no checksums.
             return [ColumnSpan(start, min(dim, start + width)) for start in range(0, dim, width)]
         width = min(dim, max(1, _SAMPLED_VALUES // max(lookups, 1)))
         start = int(self.random.integers(dim - width + 1))
@@ -146,7 +146,7 @@ class BatchCheck:
         if table.weights:
             self.borrow(table.weights.matrix, self.entries[0])
             write_rows(table.weights.matrix, self.entries[0], probe.weights(len(self.entries[0])))
-        if with_gradients and 0 in table.grad_output.matrix.stride():  # It has one value, so it cannot be thinned.
+        if with_gradients and 0 in table.grad_output.matrix.stride():  # One expanded value cannot be thinned.
             value = table.grad_output.matrix[:1, :1]
             self.density = 1.0
             self.undo.callback(value.copy_, value.clone())

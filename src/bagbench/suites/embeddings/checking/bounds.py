@@ -37,7 +37,8 @@ def tolerance(expected: Expected, dtype: torch.dtype, accumulates_in_dtype: bool
     """
     kind = torch.finfo(dtype)
     adding_eps = kind.eps if accumulates_in_dtype else min(kind.eps, torch.finfo(torch.float32).eps)
-    allowed = (2 * kind.eps * (expected.terms > 0) + expected.terms * (adding_eps / 2)) * expected.magnitude
+    roundings = np.where(expected.terms > 0, 2, 0)  # A copied value has no terms, and must be exact.
+    allowed = (roundings * kind.eps + expected.terms * (adding_eps / 2)) * expected.magnitude
     allowed += kind.smallest_normal * kind.eps * expected.terms
     if expected.unit:
         allowed[_is_exact(expected, dtype)] = 0
@@ -80,7 +81,7 @@ def refuse(what: str, wrong: NDArray[np.bool_], actual: Doubles, expected: Doubl
 def require_close(
     what: str, actual: Doubles, expected: Expected, dtype: torch.dtype, accumulates_in_dtype: bool, group: int = 1
 ) -> None:
-    """Refuse values beyond the tolerance. Each value stands for `group` columns, as `Columns` says."""
+    """Refuse values beyond the tolerance. Each value stands for `group` columns, as `ColumnSpan` says."""
     allowed = tolerance(expected, dtype, accumulates_in_dtype)
     # The checksums of the inputs and of the result each round too, in float32 or better.
     slack = 0.0 if group == 1 else (group + 1) * min(torch.finfo(dtype).eps, torch.finfo(torch.float32).eps)

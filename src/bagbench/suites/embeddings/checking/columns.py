@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from bagbench.suites.embeddings.checking.reference import Doubles, Expected
 from bagbench.suites.embeddings.inputs.lengths import Ints
 
-CHUNK_VALUES = 2**17  # This many float32 values stay in a second-level cache of 1 MB.
-_GPU_CHUNK_VALUES = 2**22  # This many outweigh the launch of a kernel, and take 16 MB.
+CHUNK_VALUES = 2**17  # So many float32 values stay in a second-level cache of 1 MB.
+_GPU_CHUNK_VALUES = 2**22  # So many values outweigh the launch of a kernel, and take 16 MB.
 
 
 def as_matrix(tensor: torch.Tensor) -> torch.Tensor:
@@ -53,7 +53,7 @@ def write_rows(matrix: torch.Tensor, ids: Ints, rows: torch.Tensor) -> None:
 
 @dataclass(frozen=True)
 class ColumnSpan:
-    """This is a span of columns, which each row adds up into checksums of `group` columns.
+    """A span of columns, which each row adds up into checksums of `group` columns.
 
     Lookups, sums and SGD are linear, so the reference of a checksum is the reference run on checksums. That costs as
     much as one column, and still no value goes unread. The coefficients differ, so that swapped columns show. They are

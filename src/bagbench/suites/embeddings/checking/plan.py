@@ -44,7 +44,7 @@ class CheckedLookups(Operator):
         self.calls = timed.calls
         self._tables = layer_tables(case)
         self.has_table = case.get("pooled", True)  # BucketWeighted alone has only a vector.
-        arrays = [array for inputs in timed.inputs for array in inputs.arrays()] * self.has_table
+        arrays = [array for inputs in timed.inputs for array in inputs.arrays()] if self.has_table else []
         self.digest = digest([*arrays, *timed.other_arrays])
         self.lookups = sum(inputs.ids.shape[1] for inputs in timed.inputs)
         self.bytes_moved = sum(itertools.starmap(self._bytes_moved, enumerate(self._tables)))
@@ -64,7 +64,8 @@ class CheckedLookups(Operator):
     def _accumulators(self) -> Sequence[torch.Tensor]:
         if self.timed.layer:
             return list(self.timed.layer.accumulators())
-        return [state["sum"] for own in self.timed.optimizers for state in own.state.values() if "sum" in state]
+        states = [state for optimizer in self.timed.optimizers for state in optimizer.state.values()]
+        return [state["sum"] for state in states if "sum" in state]
 
     def _checked_table(self, number: int, grad_output: torch.Tensor, accumulator: torch.Tensor | None) -> CheckedTable:
         case = self.case
@@ -112,9 +113,9 @@ class CheckedLookups(Operator):
 
     def gradients(self, batch: int, timed: bool) -> Sequence[Gradients]:
         """Return the gradients from the timed call, or from a new graph on the inputs as they are now."""
-        found: Any = (self.calls[batch] if timed else self.timed.backward_of(self.timed.forwards[batch]))()
+        gradients: Any = (self.calls[batch] if timed else self.timed.backward_of(self.timed.forwards[batch]))()
         count = 0 if self.case.get("frozen") else len(self.timed.tables)
-        return list(itertools.zip_longest(found[:count], found[count:]))
+        return list(itertools.zip_longest(gradients[:count], gradients[count:]))
 
     def step(self, batch: int, reverse: bool) -> None:
         """Run a timed step at the check's learning rate. The second half of the calls steps in reverse."""
@@ -123,7 +124,8 @@ class CheckedLookups(Operator):
             set_rate = layer.set_rate if layer else partial(set_rates, self.timed.optimizers)
             set_rate(LEARNING_RATE)  # At an optimizer's timed rate, rounding would hide the update.
             undo.callback(set_rate, TIMED_RATE)
-            self.calls[batch + reverse * len(self.calls) // 2]()
+            first_call = len(self.calls) // 2 if reverse else 0
+            self.calls[first_call + batch]()
 
     @property
     def hides_step_gradients(self) -> bool:
@@ -133,28 +135,28 @@ class CheckedLookups(Operator):
         """
         return not self.timed.layer
 
+    @property
+    def _only_reads_one_table(self) -> bool:
+        """A forward call under max_norm writes to its table."""
+        is_forward = self.case["phase"] == "forward"
+        return is_forward and self.has_table and not self.timed.layer and not self.case.get("max_norm")
+
     def share_inputs(self, other: Operator) -> bool:
         if not isinstance(other, CheckedLookups) or other.digest != self.digest:
             return False
-        if any(own.case["phase"] != "forward" or own.timed.layer or not own.has_table for own in (self, other)):
-            return False
-        if self.case.get("max_norm") or other.case.get("max_norm"):  # Such a forward call writes to its table.
+        if not (self._only_reads_one_table and other._only_reads_one_table):
             return False
         (table,) = self.timed.tables
         (twin,) = other.timed.tables
-        if (table.shape, table.stride(), table.dtype, table.device) != (
-            twin.shape,
-            twin.stride(),
-            twin.dtype,
-            twin.device,
-        ):
+        forms = {(tensor.shape, tensor.stride(), tensor.dtype, tensor.device) for tensor in (table, twin)}
+        if len(forms) > 1:
             return False
         table.data = twin.data
         return True
 
     def check(self) -> None:
         # A fixed seed gives the same kernel the same outcome.
-        run = _CheckedCall(self, np.random.default_rng(0))
+        run = _CheckRound(self, np.random.default_rng(0))
         is_loose = run.real(0, thorough=True)
         # A lone batch comes again, since the timed calls repeat it, and reuse its graph.
         batches = run.later_batches(_BYTES_BEFORE, _MOST_BEFORE)
@@ -172,7 +174,7 @@ class CheckedLookups(Operator):
 
     def recheck(self) -> None:
         # Each process draws its own batches, so that together they cover more.
-        run = _CheckedCall(self, np.random.default_rng())
+        run = _CheckRound(self, np.random.default_rng())
         run.require_intact()
         batches = run.later_batches(_BYTES_AFTER, _MOST_AFTER)
         is_loose = [run.real(batch) for batch in batches]
@@ -180,12 +182,13 @@ class CheckedLookups(Operator):
             run.probes(batches[0])
 
 
-class _CheckedCall:
+class _CheckRound:
     def __init__(self, operator: CheckedLookups, random: np.random.Generator) -> None:
         self.operator = operator
         self.random = random
         self.tables = operator.checked_tables()
-        self.phase, self.batches = operator.case["phase"], len(self.tables[0].ids)
+        self.phase = operator.case["phase"]
+        self.batches = len(self.tables[0].ids)
         self.trains = self.phase != "forward"
 
     @contextmanager

@@ -28,7 +28,7 @@ class Probe:
     """A probe makes the values that stand in for one table's."""
 
     table: CheckedTable
-    group: int  # This many columns are added into each value that is compared.
+    group: int  # The number of columns that are added into each value that is compared.
     random: np.random.Generator
 
     @property
@@ -77,7 +77,7 @@ class Probe:
 
     def weights(self, count: int) -> torch.Tensor:
         is_kept = self.random.random((count, 1)) < self._weight_density
-        return torch.from_numpy(self.random.integers(1, 3, (count, 1)) * is_kept)
+        return torch.from_numpy(np.where(is_kept, self.random.integers(1, 3, (count, 1)), 0))
 
     def grad_output(self, density: float) -> torch.Tensor:
         """Draw a negative gradient, so that a step adds to the table."""

@@ -21,11 +21,11 @@ def add_up(rows: Doubles, labels: Ints, size: int) -> Doubles:
 
 @dataclass(frozen=True)
 class Expected:
-    """This is a matrix of sums. The rounding error of each grows with the number and the size of its terms."""
+    """A matrix of sums. The rounding error of each grows with the number and the size of its terms."""
 
     values: Doubles
-    magnitude: Doubles  # This is the sum of the terms' absolute values.
-    terms: Ints = field(default_factory=lambda: np.zeros(1, dtype=np.int64))  # It is zero for a copied value.
+    magnitude: Doubles  # The sum of the terms' absolute values.
+    terms: Ints = field(default_factory=lambda: np.zeros(1, dtype=np.int64))  # A copied value has none.
     unit: float = 0.0  # Every term is a multiple of this power of two. It is zero where there is none.
 
     def take(self, index: Ints) -> "Expected":
@@ -66,11 +66,11 @@ def _reduce_runs(reduce: np.ufunc, rows: Doubles, lengths: Ints) -> Doubles:
 
 @dataclass(frozen=True)
 class PooledLookup:
-    """This is the reference for one batch. The `rows` that its methods take are the table's rows at `ids`."""
+    """The reference for one batch. The `rows` that its methods take are the table's rows at `ids`."""
 
     ids: Ints
     lengths: Ints
-    mode: str  # It is "sum", "mean", "max", or "copy" for a lookup without bags.
+    mode: str  # One of "sum", "mean", "max", or "copy" for a lookup without bags.
     weights: Doubles | None = None
     padding: int | None = None  # Lookups of this row count for nothing.
     is_probe: bool = False  # The weights are whole numbers, and most terms are zero.

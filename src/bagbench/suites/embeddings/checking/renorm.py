@@ -33,7 +33,7 @@ def require_renormed(check: BatchCheck) -> None:
     after = rows_of(table.table.matrix, check.watched)
     is_scaled = (check.counts > 0) & (norms > table.max_norm)
     values = before * np.where(is_scaled, table.max_norm / (norms + _EPSILON), 1)[:, None]
-    expected = Expected(values, np.abs(values), (is_scaled * (table.dim + 2))[:, None])
+    expected = Expected(values, np.abs(values), np.where(is_scaled, table.dim + 2, 0)[:, None])
     require_close("the table under max_norm", to_doubles(after), expected, after.dtype, False)
     check.replace_rows(after)
 

@@ -47,7 +47,7 @@ class Input:
 class Weights(Input):
     """Each lookup is scaled by a weight of its own, by its row's weight, or by an entry of a vector."""
 
-    # This selects the weights for a batch's ids. With None, each lookup has its own.
+    # `entries` selects the weights for a batch's ids. With None, each lookup has its own.
     entries: Callable[[Ints], Ints] | None = None
 
     @property
@@ -64,22 +64,22 @@ class Adagrad:
 
 @dataclass(frozen=True)
 class Adam:
-    state: Mapping[str, Any]  # This is the optimizer's own dict for the table.
+    state: Mapping[str, Any]  # The optimizer's own dict for the table.
     epsilon: float
 
 
 @dataclass(frozen=True)
 class CheckedTable:
     table: Input
-    grad_output: Input  # It also gives the form of the output.
-    ids: Ints  # It has a row for each batch.
+    grad_output: Input  # The output must have the same form.
+    ids: Ints  # A row for each batch.
     lengths: Ints
-    mode: str  # It is "sum", "mean", "max", or "copy" for a lookup without bags.
+    mode: str  # One of "sum", "mean", "max", or "copy" for a lookup without bags.
     sparse: bool = False
     padding: int | None = None
     weights: Weights | None = None
     adagrad: Adagrad | None = None
-    unpack: Callable[[torch.Tensor], torch.Tensor] | None = None  # This turns quantized rows into numbers.
+    unpack: Callable[[torch.Tensor], torch.Tensor] | None = None  # A function that turns quantized rows into numbers.
     adam: Adam | None = None
     scales_by_frequency: bool = False
     max_norm: float | None = None

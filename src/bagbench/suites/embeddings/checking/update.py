@@ -15,7 +15,7 @@ from bagbench.suites.embeddings.checking.tables import is_finite
 from bagbench.suites.embeddings.timed.rates import LEARNING_RATE
 
 _STATE = "Adagrad's state"
-_ADAGRAD_ROUNDINGS = 4  # They are the root, the epsilon, the quotient and the rate.
+_ADAGRAD_ROUNDINGS = 4  # The root, the epsilon, the quotient and the rate.
 
 
 def _overflowing(bounds: Doubles, dtype: torch.dtype) -> Doubles:

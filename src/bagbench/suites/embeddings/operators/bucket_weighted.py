@@ -41,8 +41,8 @@ class _BucketWeighted(TableBenchmark):
     def footprint(self, case: Parameters) -> Footprint:
         count = lookup_count(spec_of(case))
         size = vector_size(case)
-        own = Footprint(16 * (count + size), 32 * count + 8 * size, 128 * (count + size), 4 * max(count, size))
-        return Footprint.together([super().footprint(case), own]) if case["pooled"] else own
+        of_buckets = Footprint(16 * (count + size), 32 * count + 8 * size, 128 * (count + size), 4 * max(count, size))
+        return Footprint.together([super().footprint(case), of_buckets]) if case["pooled"] else of_buckets
 
     def working_set(self, case: Parameters, bytes_moved: int) -> int:
         return super().working_set(case, bytes_moved) if case["pooled"] else bytes_moved

@@ -1,4 +1,4 @@
-"""This operator is DLRM's whole embedding layer."""
+"""DLRM's whole embedding layer."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -34,7 +34,7 @@ class _Dlrm(TableBenchmark):
         return None
 
     def unused_axes(self, parameters: Point) -> tuple[str, ...]:
-        return ("placement",) * bool(parameters.get("ranks", 1) == 1)
+        return ("placement",) if parameters.get("ranks", 1) == 1 else ()
 
     def ranks(self, case: Parameters) -> int:
         return int(case["ranks"])
@@ -43,10 +43,11 @@ class _Dlrm(TableBenchmark):
         return super().devices(case)[: ranks_on_this_host(case["ranks"]) * case["devices"]]
 
     def footprint(self, case: Parameters) -> Footprint:
-        """This host holds its own ranks' share, and each further rank imports torch."""
+        """A host holds its own ranks' share, and each further rank imports torch."""
         whole = super().footprint(case)
         here = ranks_on_this_host(case["ranks"])
-        resident, per_call = (own * here // case["ranks"] for own in (whole.resident, whole.per_call))
+        resident = whole.resident * here // case["ranks"]
+        per_call = whole.per_call * here // case["ranks"]
         return replace(
             whole, resident=resident, per_call=per_call, host=here * whole.host + (here - 1) * _PROCESS_BYTES
         )

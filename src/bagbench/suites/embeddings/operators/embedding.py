@@ -1,4 +1,4 @@
-"""This operator calls torch.nn.functional.embedding."""
+"""The operator that calls torch.nn.functional.embedding."""
 
 from typing import Any
 
@@ -39,7 +39,7 @@ def embedding(case: Spec) -> Any:
     else:
         kernel = kernel_for(case, F.embedding)
 
-    # It is a closure, because a partial would add several percent to the smallest calls.
+    # Each call is a closure, because a partial would add several percent to the smallest calls.
     def forward_on(ids: Any) -> Any:
         if case["api"] == "module":
             return lambda: kernel(ids)

@@ -1,4 +1,4 @@
-"""This operator calls torch.nn.functional.embedding_bag."""
+"""The operator that calls torch.nn.functional.embedding_bag."""
 
 from typing import Any
 

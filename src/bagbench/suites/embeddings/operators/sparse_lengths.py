@@ -1,4 +1,4 @@
-"""These are Caffe2's SparseLengthsSum and SparseLengthsWeightedSum. Turning lengths into offsets is timed too."""
+"""Caffe2's SparseLengthsSum and SparseLengthsWeightedSum. Turning lengths into offsets is timed too."""
 
 from functools import partial
 from typing import Any

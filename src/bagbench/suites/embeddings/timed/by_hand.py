@@ -1,4 +1,4 @@
-"""These are the rivals that people write by hand: gather the rows with a general operator, and then add them up."""
+"""The rivals that people write by hand: gather the rows with a general operator, and then add them up."""
 
 from typing import Any
 

@@ -43,5 +43,5 @@ def kernel_for(case: Spec, function: Callable[..., Result]) -> Callable[..., Res
 
 
 def rare_options(case: Spec) -> dict[str, Any]:
-    """These are passed only where they are set, so a user's kernel need not take them."""
+    """Rare options are passed only where they are set, so a user's kernel need not take them."""
     return {name: case[name] for name in ("max_norm", "scale_grad_by_freq") if case[name]}

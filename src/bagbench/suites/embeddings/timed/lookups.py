@@ -13,11 +13,11 @@ from bagbench.suites.embeddings.tables import Spec
 
 
 class Scale(NamedTuple):
-    """These weights scale one table's lookups. `values` holds what they began as."""
+    """The weights that scale one table's lookups. `values` holds what they began as."""
 
     tensor: torch.Tensor
     values: NDArray[Any]
-    # This selects the weights for a batch's ids. With None, each lookup has its own.
+    # `entries` selects the weights for a batch's ids. With None, each lookup has its own.
     entries: Callable[[Any], Any] | None = None
     is_updated: bool = False
 
@@ -27,11 +27,11 @@ class Lookups:
 
     inputs: Sequence[Lookup]
     tables: Sequence[torch.Tensor]
-    grad_output: Any  # It has the form of a forward call's result.
+    grad_output: Any  # The output's gradient has the form of a forward call's result.
     scales: Sequence[Scale] = ()
     layer: Any = None  # The tables belong to this Layer, if they have one.
     optimizers: Sequence[torch.optim.Optimizer] = ()
-    other_arrays: Sequence[NDArray[Any]] = ()  # These inputs are not in `inputs`, and go into the digest too.
+    other_arrays: Sequence[NDArray[Any]] = ()  # Inputs that are not in `inputs`, and go into the digest too.
 
     def __init__(self, case: Spec) -> None:
         self.case = case

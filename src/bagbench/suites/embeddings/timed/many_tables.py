@@ -71,11 +71,15 @@ class ManyTables(Lookups):
         ids = [to_tensor(lookup.ids, case["index_dtype"], device).unbind() for lookup, device in placed]
         lengths = [to_tensor(lookup.lengths, "int32", device) for lookup, device in placed]
         if "grad_on_weights" in case:
-            self.scales = [Scale(to_tensor(own.weights, "float32", device), own.weights) for own, device in placed]
+            self.scales = [
+                Scale(to_tensor(lookup.weights, "float32", device), lookup.weights) for lookup, device in placed
+            ]
             weights = [scale.tensor for scale in self.scales]
         else:
             is_updated = bool(layer.learned_weights) and case["phase"] == "step"
-            self.scales = [Scale(own, np.ones(TILE_ROWS), lambda ids: ids, is_updated) for own in layer.row_weights]
+            self.scales = [
+                Scale(vector, np.ones(TILE_ROWS), lambda ids: ids, is_updated) for vector in layer.row_weights
+            ]
         gradients = [tiled(lookup.grad_tile, case["bags"], layer.output_dtype, device) for lookup, device in placed]
         self.grad_output = layer.join(gradients)
         layer.set_rate(TIMED_RATE)

@@ -24,11 +24,12 @@ class OneTable(Lookups):
         self.table = tiled(inputs.table_tile, row_count(case), case["dtype"], case["device"], layout)
         if case.get("api") == "module":
             self.table = torch.nn.Parameter(self.table)
-        # This flag, not no_grad(), is what selects EmbeddingBag's forward-only kernel.
+        # The table's flag, and not no_grad(), selects EmbeddingBag's forward-only kernel.
         self.table.requires_grad_(not (case["inference"] or case.get("frozen")))
-        self.inputs, self.tables = [inputs], [self.table]
+        self.inputs = [inputs]
+        self.tables = [self.table]
         self.grad_output = self._gradient(inputs.grad_tile)
-        self.batches = self.index_tensor(inputs.ids)  # It has a row of ids for each batch.
+        self.batches = self.index_tensor(inputs.ids)  # A row of ids for each batch.
 
     def _gradient(self, tile: Floats) -> torch.Tensor:
         case = self.case

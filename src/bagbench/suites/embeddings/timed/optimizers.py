@@ -1,4 +1,4 @@
-"""These optimizers update a case's tables in a step."""
+"""The optimizers that update a case's tables in a step."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,6 +1,6 @@
-"""These are the constants of a step. They stand apart from torch, because the parent writes them into scripts."""
+"""The constants of a step. They stand apart from torch, because the parent writes them into scripts."""
 
-LEARNING_RATE = 0.125  # This power of two is large enough for the check to see an update in bfloat16.
+LEARNING_RATE = 0.125  # A power of two that is large enough for the check to see an update in bfloat16.
 
 # The rate does not change the work. A table and its learned weights feed each other, and at a real rate, with no
 # loss to hold them, they would overflow.

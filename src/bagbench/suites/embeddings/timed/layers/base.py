@@ -31,7 +31,7 @@ class LayerSpec:
     trainable: bool = True
     frozen: bool = False  # Only the weights are learned.
     weighted_pooling: str = "none"
-    optimizer: str | None = None  # It is None where no step is taken.
+    optimizer: str | None = None  # None means that no step is taken.
     epsilon: float = 1e-10
 
 
@@ -41,7 +41,7 @@ def lookup_weights(row_weights: Tensors, ids: Tensors) -> list[torch.Tensor]:
 
 class Layer(ABC):
     tables: Tensors
-    unpack: Callable[[torch.Tensor], torch.Tensor] | None = None  # This turns quantized rows into numbers.
+    unpack: Callable[[torch.Tensor], torch.Tensor] | None = None  # A function that turns quantized rows into numbers.
 
     def __init__(self, spec: LayerSpec, output_dtype: str) -> None:
         self.spec = spec

@@ -1,4 +1,4 @@
-"""This layer is DLRM as it is written, with one sparse-lengths-sum for each table and torch's optimizers."""
+"""DLRM's layer as it is written, with one sparse-lengths-sum for each table and torch's optimizers."""
 
 from collections.abc import Sequence
 from functools import partial

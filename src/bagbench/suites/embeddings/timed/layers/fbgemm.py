@@ -1,4 +1,4 @@
-"""This layer uses FBGEMM's table-batched embeddings. Their backward includes the optimizer."""
+"""A layer of FBGEMM's table-batched embeddings. Their backward includes the optimizer."""
 
 import importlib
 from collections.abc import Sequence

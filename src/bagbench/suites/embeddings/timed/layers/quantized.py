@@ -1,4 +1,4 @@
-"""This layer uses torch's row-wise int8 and int4 EmbeddingBag, which has only a forward pass."""
+"""A layer of torch's row-wise int8 and int4 EmbeddingBag, which has only a forward pass."""
 
 from collections.abc import Sequence
 from functools import partial

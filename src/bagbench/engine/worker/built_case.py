@@ -1,4 +1,4 @@
-"""A held case is built in this worker, and waits for its turns."""
+"""A case that is built in this worker, and waits for its turns."""
 
 import itertools
 import math
@@ -29,17 +29,17 @@ _MOST_ATTEMPTS = 3
 
 
 class SampleLoad(NamedTuple):
-    """These seconds of one sample add up to the last three fields of `protocol.Samples`."""
+    """One sample's share of the last three fields of `protocol.Samples`."""
 
     elapsed: float
     preempted: float
     taken_off: float
 
 
-class HeldCase:
+class BuiltCase:
     operator: Operator
     clock: Clock
-    failure: BaseException  # Its frames hold the case's tensors, which a meter must see being freed.
+    failure: BaseException  # The error's frames hold the case's tensors, which a meter must see being freed.
 
     def __init__(self, case: Case, state: ProcessState) -> None:
         self.case = case
@@ -74,7 +74,7 @@ class HeldCase:
 
     def prepare(self, check: bool, imported_bytes: float) -> protocol.Prepared:
         case = self.case
-        digests = {own.code.name: own.digest for own in building.functions_of(case).values()}
+        digests = {function.code.name: function.digest for function in building.functions_of(case).values()}
         if not check:
             self.operator = building.build(case)
         start = time.perf_counter()
@@ -101,7 +101,7 @@ class HeldCase:
     def profiler(self) -> CaseProfiler:
         return CaseProfiler(self.next_calls, self.clock.wall, self.gpus)
 
-    def share_inputs(self, other: "HeldCase") -> bool:
+    def share_inputs(self, other: "BuiltCase") -> bool:
         """Cases with one copy of the inputs also go through the batches together, or one would warm the other's."""
         if self.case.code or not hasattr(other, "clock") or not self.operator.share_inputs(other.operator):
             return False
@@ -119,7 +119,7 @@ class HeldCase:
         while True:
             count = min(max(done // 2, 1), 32)
             fastest = min(fastest, self.clock.wall(list(itertools.islice(later, count))))
-            done = done + count
+            done += count
             spent = time.perf_counter() - start
             if spent > least and done >= (_WARM_UP_CALLS if settles_caches and fastest < _SLOW_CALL_SECONDS else 2):
                 self.clock.calibrate()
@@ -154,7 +154,7 @@ class HeldCase:
         taken_off = 0.0
         if not self.gpus and self.ranks == 1:  # A GPU, or another rank, works on while this worker waits.
             elapsed = sample["seconds"] * calls
-            taken_off = max(elapsed - spent.own, 0.0)
+            taken_off = max(elapsed - spent.of_calls, 0.0)
             sample["seconds"] -= taken_off / calls
         threads = self.case["threads"]
         # Waiting for the case's own threads is not the machine's doing, so only time without any of them counts.
