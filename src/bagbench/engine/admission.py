@@ -153,5 +153,5 @@ def admit(plan: Plan, keeper: Keeper, groups: Sequence[Group]) -> GpuRoom:
             if subject.case.code:
                 _try_user_code(plan, keeper, group, subject)
     if any(subject.case.on_cuda for subject in subjects):
-        keeper.keep_only([])  # Their CUDA contexts would take room from the first group.
+        keeper.keep_only([])  # The workers' CUDA contexts would take room from the first group.
     return gpu_room

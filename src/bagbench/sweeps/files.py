@@ -169,22 +169,33 @@ def _distinct(file: TomlFile | Words, cases: Iterator[Case]) -> list[Case]:
     return list(found.values())
 
 
+def _benchmark_finder(maker: CaseMaker, inspector: Inspector | None) -> _FindBenchmark:
+    def find(op: str, place: Callable[[], str]) -> Benchmark | None:
+        if not names_code(op):
+            return built_in()[op]
+        if inspector is None:
+            return None
+        try:
+            code = maker.finder.find(op)
+        except InputError as error:
+            raise InputError(f"{place()}: {error}") from None
+        return inspector.benchmark(code)
+
+    return find
+
+
+def read_grids(words: str, maker: CaseMaker, inspector: Inspector) -> list[tuple[Benchmark, Grid]]:
+    """Read typed words without crossing their values, for a search that varies the other axes too."""
+    blocks = _read_blocks(Words(words), _benchmark_finder(maker, inspector))
+    return [(block.benchmark, block.grid) for block in blocks]
+
+
 def load_sweep(name: str, folder: Path | None = None, inspector: Inspector | None = None) -> Sweep:
     """Without an inspector, users' own benchmarks are left out, and so none of their code runs."""
     path = None if are_words(name) else find_sweep(name, folder or Path.cwd())
     file = TomlFile(path) if path else Words(name)
     with CaseMaker(path.parent if path else Path()) as maker:
-
-        def find(op: str, place: Callable[[], str]) -> Benchmark | None:
-            if not names_code(op):
-                return built_in()[op]
-            try:
-                code = maker.finder.find(op) if inspector else None
-            except InputError as error:
-                raise InputError(f"{place()}: {error}") from None
-            return inspector.benchmark(code) if inspector and code else None
-
-        blocks = _read_blocks(file, find)
+        blocks = _read_blocks(file, _benchmark_finder(maker, inspector))
         _check_size(file, blocks)
         cases = _distinct(file, _cross(file, blocks, maker))
     judged = [(case, case.benchmark.why_invalid(case)) for case in cases]

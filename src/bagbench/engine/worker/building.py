@@ -39,20 +39,20 @@ def _about_user_code(error: BaseException, case: Case, culprit: UserFunction, is
     name = culprit.code.attribute
     text = describe_error(error).rstrip(".")
     if isinstance(error, WrongForm):
-        return Refusal("code", f"{own.place()}: {name}: {error}.")
+        return Refusal("code", f"{culprit.place()}: {name}: {error}.")
     if isinstance(error, WrongResult):
-        return Refusal("failed", f"wrong result from {name} ({own.place()}): {error}")
+        return Refusal("failed", f"wrong result from {name} ({culprit.place()}): {error}")
     if is_building and isinstance(error, Exception) and (is_unsupported(error) or _NO_BACKWARD.search(text)):
-        return Refusal("unsupported", f"{own.place(error)}: {name}: {str(error).strip().partition(chr(10))[0][:300]}")
+        return Refusal("unsupported", f"{culprit.place(error)}: {name}: {str(error).strip().partition(chr(10))[0][:300]}")
     if isinstance(error, TypeError | RuntimeError) and "argument" in text and not culprit.raised(error):
         if case.is_users_own:
             fix = "A benchmark takes the case as its one argument, and returns a call that takes none"
         else:
             fix = f"It must take the arguments of {case.benchmark.stands_in_for()}, or end in *args, **options"
-        return Refusal("code", f"{own.place()}: {name} has the wrong signature: {text}. {fix}.")
+        return Refusal("code", f"{culprit.place()}: {name} has the wrong signature: {text}. {fix}.")
     if isinstance(error, ImportError | NameError) and culprit.raised(error):
-        return Refusal("code", f"{own.place(error)}: {text}.")
-    return Refusal("failed", f"{own.place(error)}: {text}")
+        return Refusal("code", f"{culprit.place(error)}: {text}.")
+    return Refusal("failed", f"{culprit.place(error)}: {text}")
 
 
 def refusal_for(error: BaseException, case: Case | None, is_building: bool) -> Refusal:

@@ -100,7 +100,7 @@ def _native_name(entry: Any) -> str | None:
     match = _BUILT_IN.fullmatch(entry.code)
     if not match:
         return None
-    name = match["function"] or f"{found['type']}.{found['method']}"
+    name = match["function"] or f"{match['type']}.{match['method']}"
     is_pythons = name.partition(".")[0] in sys.stdlib_module_names or (match["type"] and "." not in match["type"])
     return None if is_pythons else name
 
