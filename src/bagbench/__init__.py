@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from bagbench.errors import InputError
 from bagbench.model.benchmark import Benchmark as _Benchmark
 from bagbench.model.operator import Workload
+from bagbench.model.space import Space
 from bagbench.model.suite import Suite as _Suite
 from bagbench.model.suite import register as _register
 
@@ -14,9 +15,22 @@ if TYPE_CHECKING:
     from bagbench.formats.frame import load_results
     from bagbench.suites.embeddings.capture.api import capture
     from bagbench.workflows.api import ab, run
+    from bagbench.workflows.check import check
     from bagbench.workflows.compare import compare_runs
 
-__all__ = ["InputError", "Workload", "ab", "benchmark", "capture", "compare_runs", "functional", "load_results", "run"]
+__all__ = [
+    "InputError",
+    "Space",
+    "Workload",
+    "ab",
+    "benchmark",
+    "capture",
+    "check",
+    "compare_runs",
+    "functional",
+    "load_results",
+    "run",
+]
 
 benchmark = _Benchmark.declare
 
@@ -33,6 +47,7 @@ _register(_embeddings)
 _HOMES = {
     "ab": "bagbench.workflows.api",
     "run": "bagbench.workflows.api",
+    "check": "bagbench.workflows.check",
     "capture": "bagbench.suites.embeddings.capture.api",
     "compare_runs": "bagbench.workflows.compare",
     "load_results": "bagbench.formats.frame",

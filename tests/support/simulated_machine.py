@@ -48,7 +48,7 @@ class SimulatedWorker:
     def send(self, request, slot):
         pass
 
-    def receive(self, request, timeout):
+    def receive(self, request, timeout, notice=None):
         machine = self.machine
         match request:
             case protocol.TakeSamples():

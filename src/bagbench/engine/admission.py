@@ -9,11 +9,10 @@ from bagbench.engine.hold import Hold
 from bagbench.engine.keeper import Keeper
 from bagbench.engine.plan import Plan
 from bagbench.engine.pool import UnusableCode, WorkerKey, WorkerPool
-from bagbench.engine.process import CaseError
+from bagbench.engine.process import COMPILE_SLACK, CaseError
 from bagbench.errors import InputError
 
 _CONTEXT_TIMEOUT = 120.0  # A choice. Starting CUDA takes seconds.
-_COMPILE_SLACK = 10  # A case that compiles gets this many times the timeout.
 _SLOWEST_BYTES_PER_SECOND = 50e6  # A large case gets as much longer as its bytes take at this speed.
 
 
@@ -97,7 +96,7 @@ def _rule_out_if_too_large(plan: Plan, group: Group, free_memory: int, gpu_room:
     for subject in group.live:
         case = subject.case
         if case.benchmark.compiles(case):
-            subject.timeout *= _COMPILE_SLACK
+            subject.timeout *= COMPILE_SLACK
         if not subject.is_live or not (footprint := case.benchmark.footprint(case)):
             continue
         subject.timeout += (footprint.resident + footprint.per_call + footprint.host) / _SLOWEST_BYTES_PER_SECOND

@@ -21,6 +21,7 @@ class Subject:
     slot: int = 0  # The number by which its worker knows it.
     inputs: int = 0  # In this pass it reads the inputs of the subject with this slot, which may be its own.
     is_checked: bool = False
+    is_audited: bool = False  # The case runs a user's kernel.
     call_seconds: float = 0.0  # The time from the first warm-up, by which every process plans its samples.
     batches: int = 1  # The number of different calls that take turns.
     # The axes that its first process settled by measuring. The sides of one case share this dict.

@@ -8,7 +8,7 @@ from bagbench.engine import protocol
 from bagbench.engine.groups import Subject
 from bagbench.engine.keeper import Keeper
 from bagbench.engine.plan import Plan
-from bagbench.engine.process import CaseError
+from bagbench.engine.process import COMPILE_SLACK, CaseError
 from bagbench.engine.protocol import Reply, Request
 from bagbench.errors import InputError
 
@@ -26,6 +26,14 @@ def _cores_needed(subject: Subject) -> int:
     if case.on_cuda:  # Autograd has a thread of its own for CUDA.
         return case.cores + subject.worker_key.ranks
     return case.cores
+
+
+def _patience(subject: Subject, request: Request[Reply]) -> tuple[float, str | None]:
+    """Return the timeout, and what the user is told while waiting. A user's code may compile in its first calls."""
+    names = subject.case.code_names
+    if not (names and isinstance(request, protocol.Prepare)):
+        return subject.timeout, None
+    return COMPILE_SLACK * subject.timeout, f"{', '.join(names)} is still in its first calls, and may be compiling"
 
 
 class Hold:
@@ -59,7 +67,7 @@ class Hold:
         for subject, request in requests.items():
             worker = subject.worker
             try:
-                replies[subject] = worker.receive(request, subject.timeout)
+                replies[subject] = worker.receive(request, *_patience(subject, request))
             except CaseError as error:
                 errors[subject] = error
             self.uncharged_seconds += worker.suspended_seconds
@@ -140,8 +148,16 @@ class Hold:
             if subject.is_live and (reply := self.ask(subject, request)):
                 subject.call_seconds = subject.call_seconds or reply.value
 
+    def audit(self, subject: Subject, request: protocol.Audit) -> None:
+        """An audit is a check, and so is not charged."""
+        if subject.is_live and (reply := self.ask(subject, request)):
+            self.uncharged_seconds += reply.value
+
     def recheck(self) -> None:
         """A subject whose results went wrong during its turns loses its samples."""
+        for subject in self.live:
+            if subject.is_audited and self.process == 0:
+                self.audit(subject, protocol.Audit(calls=1, seconds=0.0, tries_new_inputs=True))
         for wave in self._waves():
             # A reference is a fixed build, which has no surprises after its first pass.
             unproven = [subject for subject in wave if not (subject.pool.variant.is_reference and self.process > 0)]
@@ -171,6 +187,7 @@ def _note_build(subject: Subject, built: protocol.Prepared) -> None:
     if not (subject.chosen or outcome.exact):  # Another run may choose otherwise, so then nothing is exact.
         outcome.exact = built.exact
     subject.is_checked = True
+    subject.is_audited = built.is_audited
     subject.batches = built.batches
     subject.inputs = subject.slot if built.shares_with is None else built.shares_with
     outcome.digest = built.digest

@@ -8,6 +8,7 @@ from bagbench.engine.pool import WorkerKey, WorkerPool
 from bagbench.engine.protocol import Loaded
 from bagbench.model.benchmark import Benchmark
 from bagbench.model.code import Code
+from bagbench.model.space import Space
 from bagbench.model.variant import Variant
 
 
@@ -41,7 +42,9 @@ class WorkerInspector:
 
     def benchmark(self, code: Code) -> Benchmark:
         if code not in self._benchmarks:
-            self._benchmarks[code] = Benchmark.of(code.name, self._load(code, is_benchmark=True).defaults)
+            loaded = self._load(code, is_benchmark=True)
+            spaces = {axis: Space.from_json(fields) for axis, fields in loaded.spaces.items()}
+            self._benchmarks[code] = Benchmark.of(code.name, loaded.defaults | spaces)
         return self._benchmarks[code]
 
     def parameters(self, code: Code) -> list[str]:

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from bagbench.engine import gpu, host
 from bagbench.engine.process import CaseError, Worker, WorkerKilled
-from bagbench.engine.protocol import FORWARD_ONLY, DescribeBuild, LoadCode, Loaded, MeasureCopy
+from bagbench.engine.protocol import FORWARD_ONLY, SUPERVISES, DescribeBuild, LoadCode, Loaded, MeasureCopy
 from bagbench.errors import InputError
 from bagbench.model.code import Code
 from bagbench.model.environment import CopyBandwidth, Environment
 from bagbench.model.samples import Outcome
 from bagbench.model.variant import Variant
 
-_START_TIMEOUT = 300.0  # Importing torch from a network disk, or building an extension, can take minutes.
+_START_TIMEOUT = 600.0  # Importing torch from a network disk, or building an extension, can take minutes.
 
 
 class UnusableBuild(InputError):
@@ -42,13 +42,21 @@ class WorkerKey(NamedTuple):
 
 
 class WorkerPool:
-    def __init__(self, variant: Variant, allocator: str, with_gpus: bool = False, forward_only: bool = False) -> None:
+    def __init__(
+        self,
+        variant: Variant,
+        allocator: str,
+        with_gpus: bool = False,
+        forward_only: bool = False,
+        supervises: bool = False,
+    ) -> None:
         self.variant = variant
         self.outcomes: dict[str, Outcome] = {}  # The keys are the ids of this variant's own cases.
         self.environment = Environment()
         self._allocator = allocator
         self._with_gpus = with_gpus
         self._forward_only = forward_only
+        self._supervises = supervises
         self.workers: dict[WorkerKey, Worker] = {}
         self.used: set[WorkerKey] = set()  # The other workers are still fresh, and can wait as spares.
         self._spares: dict[bool, list[Worker]] = {False: [], True: []}  # The keys are values of `large_blocks`.
@@ -70,6 +78,8 @@ class WorkerPool:
         variables = host.worker_variables(self.variant, self._allocator, large_blocks)
         if self._forward_only:
             variables = variables | {FORWARD_ONLY: "1"}
+        if self._supervises:
+            variables = variables | {SUPERVISES: "1"}
         try:
             worker = Worker(self.variant.python, variables)
         except OSError as error:
@@ -136,8 +146,10 @@ class WorkerPool:
     def load(self, key: WorkerKey, code: Code, is_benchmark: bool, counts_memory: bool = False) -> Loaded:
         """Import a user's function in the key's worker."""
         self.used.add(key)
+        request = LoadCode(asdict(code), is_benchmark, counts_memory)
+        notice = f"{code.source} is still being imported, and may be compiling for torch {self.environment.torch}"
         try:
-            return self.workers[key].ask_fresh(LoadCode(asdict(code), is_benchmark, counts_memory), _START_TIMEOUT)
+            return self.workers[key].ask_fresh(request, _START_TIMEOUT, notice)
         except CaseError as error:
             reason = error.reason if error.is_in_code else f"{code.source}: cannot be imported: {error.reason}"
             raise self.unusable_code(reason) from None

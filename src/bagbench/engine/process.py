@@ -18,8 +18,11 @@ from bagbench.engine import host
 from bagbench.engine.protocol import REPLY_MARK, TIED_MARK, Refusal, Reply, Request
 from bagbench.model.samples import Status
 
+COMPILE_SLACK = 10  # A choice: a call that may compile gets this many times the timeout.
 BOOT = Path(__file__).parent / "worker" / "boot.py"
 _POLL_SECONDS = 0.25  # A choice. Longer polls would miss a short stop of the job.
+_FIRST_NOTICE_SECONDS = 5.0  # Both are choices, for telling the user that a worker is taking long.
+_NOTICE_SECONDS = 30.0
 _MOST_RESTARTS = 2  # A choice: a third death in a row is no accident.
 _LONGEST_BOOT_SECONDS = 60.0  # Python starts in a fraction of a second, unless a site's own code delays it.
 
@@ -98,10 +101,14 @@ class Worker:
         hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
         return WorkerKilled("failed", f"the worker crashed ({signal.strsignal(-code)}{hint}){self._last_words()}")
 
-    def _await_reply(self, timeout: float) -> bytes | None:
+    def _await_reply(self, timeout: float, notice: str | None) -> bytes | None:
         """Poll for the reply. A poll that lasts far too long shows that the job was stopped, and does not count."""
         self.suspended_seconds = 0.0
-        for _ in range(math.ceil(timeout / _POLL_SECONDS)):
+        next_notice = _FIRST_NOTICE_SECONDS
+        for polls in range(math.ceil(timeout / _POLL_SECONDS)):
+            if notice and polls * _POLL_SECONDS >= next_notice:
+                print(f"{notice} ({next_notice:.0f} s of at most {timeout:.0f} s)", file=sys.stderr, flush=True)
+                next_notice += _NOTICE_SECONDS
             start = time.monotonic()
             try:
                 return self._replies.get(timeout=_POLL_SECONDS)
@@ -124,8 +131,9 @@ class Worker:
             self._process.stdin.write(request.encode(slot))
             self._process.stdin.flush()
 
-    def receive(self, request: Request[Reply], timeout: float) -> Reply:
-        if (line := self._await_reply(timeout)) is None:
+    def receive(self, request: Request[Reply], timeout: float, notice: str | None = None) -> Reply:
+        """`notice` is shown from time to time while the reply is long in coming."""
+        if (line := self._await_reply(timeout, notice)) is None:
             raise self._death()
         reply = request.read_reply(line)
         if not isinstance(reply, Refusal):
@@ -134,14 +142,16 @@ class Worker:
             raise CaseError("failed", reply.reason, is_in_code=True)
         raise CaseError(reply.error, reply.reason)
 
-    def ask_fresh(self, request: Request[Reply], timeout: float) -> Reply:
+    def ask_fresh(self, request: Request[Reply], timeout: float, notice: str | None = None) -> Reply:
         """Ask a worker that holds no case yet, and so can be started again if it is killed."""
         for _ in range(_MOST_RESTARTS):
             try:
-                return self.ask(request, timeout)
+                self.send(request, slot=0)
+                return self.receive(request, timeout, notice)
             except WorkerKilled:
                 self.restart()
-        return self.ask(request, timeout)
+        self.send(request, slot=0)
+        return self.receive(request, timeout, notice)
 
     def pause(self) -> None:
         """Stop the worker until the next request, or its spinning OpenMP threads would take cores from the other side.

@@ -12,6 +12,7 @@ from bagbench.model.case import Case
 REPLY_MARK = "bagbench-reply "  # Whatever else reaches stdout, from a sitecustomize say, is not a reply.
 TIED_MARK = "bagbench-tied"  # A worker writes this line once it is sure to die with its parent.
 FORWARD_ONLY = "BAGBENCH_FORWARD_ONLY"  # With this variable, a worker starts sooner and does not prepare autograd.
+SUPERVISES = "BAGBENCH_SUPERVISES"  # With this variable, a worker answers `Try`, from a forked child.
 
 Reply = TypeVar("Reply")
 # A clock gives `seconds` and each timed metric by its name, per call. The worker adds the `yardstick`'s time.
@@ -42,6 +43,7 @@ class Facts:
 class Loaded:
     defaults: dict[str, Any]  # A benchmark has these axes.
     parameters: list[str]  # Any other function has these, as far as Python can tell.
+    spaces: dict[str, dict[str, Any]] = field(default_factory=dict)  # The axes that a search may explore, as JSON.
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Prepared:
     check_seconds: float  # The time for checking, compiling and measuring the exact metrics.
     chosen: dict[str, Any]  # The axes that the operator settled by measuring.
     shares_with: int | None = None  # From now on it reads the equal inputs of the case in this slot.
+    is_audited: bool = False
+    errors: dict[str, tuple[float, float]] = field(default_factory=dict)  # As in `Auditor.errors`.
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,15 @@ class Samples:
 @dataclass(frozen=True)
 class Released:
     is_spoiled: bool  # The case left something behind that would affect the next one, so the worker must be replaced.
+
+
+@dataclass
+class Tried:
+    outcome: Literal["passed", "failed", "unsupported", "skipped", "code"]
+    reason: str = ""
+    is_checked: bool = True
+    errors: dict[str, tuple[float, float]] = field(default_factory=dict)  # As in `Auditor.errors`.
+    compile_seconds: float = 0.0
 
 
 class Request(Generic[Reply]):
@@ -118,6 +131,7 @@ class Prepare(Request[Prepared]):
     code: dict[str, dict[str, str]]
     cores: list[int]
     check: bool  # The first worker to hold a case checks it, and measures its exact metrics.
+    measures_memory: bool = True
 
     @classmethod
     def of(cls, case: Case, cores: list[int], check: bool) -> "Prepare":
@@ -160,6 +174,27 @@ class Recheck(Request[Amount]):
 
 
 @dataclass(frozen=True)
+class Audit(Request[Amount]):
+    """Take samples whose results are checked, if the case has a user's kernel. The reply is the time that it took."""
+
+    calls: int
+    seconds: float
+    tries_new_inputs: bool = False  # The kernel's speed on new inputs is compared with that on the case's own.
+
+
+@dataclass(frozen=True)
+class Try(Request[Tried]):
+    """Build, check, audit and release a case. Only a supervisor can answer this."""
+
+    parameters: dict[str, Any]
+    data: Any
+    code: dict[str, dict[str, str]]
+    seconds_left: float  # The case is skipped if it needs longer, apart from compiling.
+    compile_limit: float  # The case hangs if it needs longer in all.
+    needs_fresh_process: bool
+
+
+@dataclass(frozen=True)
 class Profile(Request[Facts]):
     calls: int  # The calls under torch's profiler.
     function_calls: int  # The calls under Python's profiler.
@@ -193,6 +228,7 @@ class Release(Request[Released]):
     """Let go of the case."""
 
     times_calls = False
+    resets_compiler: bool = True
 
 
 @dataclass(frozen=True)

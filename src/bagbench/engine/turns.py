@@ -5,12 +5,15 @@ from typing import Any
 
 from bagbench.engine.groups import Group, Subject
 from bagbench.engine.hold import Hold
-from bagbench.engine.protocol import Samples, TakeSamples, TimeGathers
-from bagbench.engine.schedule import Quota, Turn, schedule
+from bagbench.engine.protocol import Audit, Samples, TakeSamples, TimeGathers
+from bagbench.engine.schedule import RANDOM, Quota, Turn, schedule
 from bagbench.model.metric import EXACT_METRICS, TIMED_METRICS, WALL
 from bagbench.model.samples import Replicate
 
 _LEAST_KERNEL_SECONDS = 0.5e-6  # No kernel is that short, so a call with less device time has launched none.
+# Both are choices. Short calls then have over a thousand results checked in two processes, for a tenth of a second.
+_AUDITS = 3
+_AUDIT_SECONDS = 0.025
 
 
 def _rounded(value: float) -> float:
@@ -73,12 +76,33 @@ def _add_replicate(hold: Hold, subject: Subject, calls: int, replies: list[Sampl
         outcome.calls_per_sample = calls // 2 if case.on_cuda else calls
 
 
+def _audit_places(turns: list[Turn]) -> set[int]:
+    """Draw the turns before which their subject is audited. One long call already fills an audit's time."""
+    places: set[int] = set()
+    for subject in {turn.subject for turn in turns if turn.subject.is_audited}:
+        of_subject = [place for place, turn in enumerate(turns) if turn.subject is subject]
+        count = _AUDITS if subject.call_seconds < _AUDIT_SECONDS / 10 else 1
+        places.update(RANDOM.sample(of_subject, min(count, len(of_subject))))
+    return places
+
+
+def _audit(hold: Hold, turn: Turn, earlier_turns: list[Turn]) -> None:
+    """The latest turns are then taken again and dropped, so that the next sample finds the caches as it would have."""
+    hold.audit(turn.subject, Audit(turn.calls + max(turn.rewarms), _AUDIT_SECONDS))
+    for earlier in earlier_turns[-2:]:
+        if earlier.subject.is_live and earlier.subject.call_seconds < _AUDIT_SECONDS:
+            _samples(hold, earlier)
+
+
 def take_turns(hold: Hold, group: Group, quota: Quota) -> int:
     """Time the subjects in turns, add a replicate to each one's outcome, and return the most turns that one took."""
     turns = schedule(hold.live, hold.plan, quota)
     calls = {turn.subject: turn.calls for turn in turns}
     replies: dict[Subject, list[Samples]] = {subject: [] for subject in calls}
-    for turn in turns:
+    audit_places = _audit_places(turns)
+    for place, turn in enumerate(turns):
+        if place in audit_places:
+            _audit(hold, turn, turns[:place])
         if turn.subject.is_live and (reply := _samples(hold, turn)):
             replies[turn.subject].append(reply)
         for subject in turn.finishes:

@@ -2,13 +2,15 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from bagbench.model import values
+from bagbench.model.space import Space
 from bagbench.model.values import Reader, Value
 
 _LONGEST_VALUE = 32  # A value of more characters than this stands in an id with a digest.
+_MOST_LISTED_VALUES = 10_000  # A choice: a search would not get through more.
 _NOT_IN_AN_ID = re.compile(r"[^\w:+.\[\]/-]")  # `pytest -k` cannot select an id that holds one of these.
 
 
@@ -26,12 +28,29 @@ class Axis:
     takes_code: bool = False  # A value may also name a user's function, as FILE.py:NAME.
     needs_no_name: bool = False  # A sentence can give its value alone, as in "cuda".
     words: Mapping[Value, str] = field(default_factory=dict)  # Sentences use these adjectives for its values.
+    space: Sequence[Value] = ()  # The values that a search may explore.
+    plain: Value = None  # The value from which a search starts, where the default is too costly for that.
+
+    def exploring(self, space: Sequence[Value], plain: Value = None) -> "Axis":
+        return replace(self, space=space, plain=plain)
+
+    def within(self, space: Space) -> "Axis":
+        """Take a user's space. Raise TypeError or InputError if it does not suit the axis."""
+        if not isinstance(space.values, list | tuple | range) or not space.values:
+            raise TypeError(f"the values of a Space must be a list or a range, and not empty, but are {space.values!r}")
+        if isinstance(space.values, range) and self.is_size:
+            self.read(space.values[0])
+            self.read(space.values[-1])
+            return self.exploring(space.values if space.values.step > 0 else space.values[::-1])
+        if len(space.values) > _MOST_LISTED_VALUES:
+            raise TypeError(f"a Space may list {_MOST_LISTED_VALUES:,} values. Give a range of whole numbers for more")
+        return self.exploring(list(dict.fromkeys(map(self.read, space.values))))
 
     @classmethod
     def like(cls, default: object) -> "Axis":
         """Make an axis that takes the type of its default. Raise TypeError for a type that a sweep cannot hold."""
         if isinstance(default, bool):
-            return cls(values.boolean, default)
+            return cls(values.boolean, default, space=(False, True))
         if isinstance(default, int):
             return cls(values.whole_number(-values.LARGEST_COUNT), int(default), is_size=True)
         if isinstance(default, float):
@@ -49,7 +68,9 @@ COMMON_AXES = {
 }
 # A suite may also take these two. Reports group cases by their phase, and the CUDA clock obeys `flush_l2`.
 PHASES = ("forward", "backward", "step")
-PHASE = Axis(values.one_of(*PHASES), "forward", always_in_id=True, needs_no_name=True, splits_families=True)
+PHASE = Axis(
+    values.one_of(*PHASES), "forward", space=PHASES, always_in_id=True, needs_no_name=True, splits_families=True
+)
 FLUSH_L2 = Axis(values.boolean, False)
 
 

@@ -11,6 +11,7 @@ from bagbench.model.input_files import InputFiles
 from bagbench.model.operator import Footprint
 from bagbench.model.parameters import Parameters, Point
 from bagbench.model.script import Script
+from bagbench.model.space import Space
 from bagbench.model.values import Reader
 
 Function = Callable[[Any], Any]
@@ -24,6 +25,8 @@ def _axis(name: str, given: object) -> Axis:
     try:
         if name in _RESERVED:
             raise TypeError("bagbench uses that name itself, so choose another")
+        if isinstance(given, Space):
+            return _axis(name, given.default).within(given)
         if name in COMMON_AXES:
             return replace(COMMON_AXES[name], default=COMMON_AXES[name].read(given))
         return Axis.like(given)
@@ -42,7 +45,7 @@ class Benchmark:
 
     @classmethod
     def of(cls, name: str, axes: Mapping[str, object], function: Function | None = None) -> "Benchmark":
-        """Each axis is given as an Axis, or by its default."""
+        """Each axis is given as an Axis, as a Space, or by its default."""
         all_axes = {axis: _axis(axis, given) for axis, given in axes.items()}
         for axis, common in COMMON_AXES.items():
             all_axes.setdefault(axis, common)
@@ -113,6 +116,10 @@ class Benchmark:
     def warnings(self, case: Parameters) -> Iterator[str]:
         """Yield a warning wherever the workload is not what its author probably meant."""
         return iter(())
+
+    def known_fault(self, case: Parameters, reason: str) -> str | None:
+        """Name the known fault of torch's that would make the case fail for this reason, if there is one."""
+        return None
 
     def stands_in_for(self) -> str:
         """Name the function that a user's function replaces, in words for a message."""

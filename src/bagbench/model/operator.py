@@ -1,10 +1,11 @@
 """A benchmark's function hands these objects to the worker."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
-Call = Callable[[], object]
+from bagbench.model.auditor import Auditor
+from bagbench.model.auditor import Call as Call
 
 
 class WrongResult(Exception):
@@ -15,13 +16,17 @@ class WrongForm(WrongResult):
     """The result does not even have the reference's type, shape, dtype or device."""
 
 
+class BrokenRule(WrongResult):
+    """A user's kernel did something that makes its time meaningless. The message begins with "it" or "its"."""
+
+
 @dataclass(frozen=True)
 class Workload:
     """A benchmark returns this in place of a bare call, in order to say more about it.
 
     `call` is timed. `reference` returns what `call` should return, and is compared with it before and after the
     timing. `tolerance` is the relative error to allow, and by default suits the result's dtype. `bytes` counts what
-    one call reads and writes.
+    one call reads and writes. `reset` restores the inputs before each call, outside the time.
     """
 
     call: Call
@@ -29,6 +34,7 @@ class Workload:
     reference: Call | None = None
     tolerance: float | None = None
     bytes: int | None = None
+    reset: Call | None = None
 
 
 class Operator(ABC):
@@ -40,6 +46,17 @@ class Operator(ABC):
     bytes_moved: int | None = None  # One call reads and writes this many.
     is_checked: bool = True  # A user's benchmark without a reference result is not.
     chosen: Mapping[str, object] = {}  # Axes that it settled by measuring, and that other processes must copy.
+
+    reset: Call | None = None  # A call that must come before each of `calls`, outside the time.
+
+    @property
+    def auditor(self) -> Auditor | None:
+        """Only a case with a user's kernel has one."""
+        return None
+
+    def first_call(self) -> None:
+        """Make the very first call, which may compile or allocate what later ones reuse."""
+        self.calls[0]()
 
     @abstractmethod
     def check(self) -> None:

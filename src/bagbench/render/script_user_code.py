@@ -62,6 +62,7 @@ def users_benchmark(case: Case) -> Script:
     return Script(
         [
             f"built = {function_name('op')}({{{values}}})",
-            "call = built.call if isinstance(built, Workload) else built",
+            "work = built if isinstance(built, Workload) else Workload(built)",
+            "call = (lambda: (work.reset(), work.call())) if work.reset else work.call  # A reset is timed too here.",
         ]
     )

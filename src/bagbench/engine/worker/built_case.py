@@ -11,7 +11,8 @@ from typing import NamedTuple
 import torch
 
 from bagbench.engine import protocol
-from bagbench.engine.worker import building, memory
+from bagbench.engine.worker import building, conduct, memory
+from bagbench.engine.worker.audit import SampleAudit
 from bagbench.engine.worker.clocks import Clock, CpuClock, CudaClock
 from bagbench.engine.worker.core_time import CoreWatch
 from bagbench.engine.worker.process_state import ProcessState
@@ -26,6 +27,11 @@ _SLOW_CALL_SECONDS = 0.004  # A longer call outgrows the caches by itself, so tw
 _SPOILING_SHARE = 0.05  # Waiting for this share of a sample moves it by the default threshold.
 _TIME_SLICE_SECONDS = 0.003  # Linux lets a thread run for about this long while another is waiting.
 _MOST_ATTEMPTS = 3
+
+
+def _after(reset: Call, call: Call) -> object:
+    reset()
+    return call()
 
 
 class SampleLoad(NamedTuple):
@@ -49,6 +55,7 @@ class BuiltCase:
         self._state = state
         self._meter: memory.Meter | None = None
         self._held_before = 0.0
+        self._settings_for_kernel: ProcessState | None = None
 
     def resume(self) -> None:
         """Give the process the settings that this case had when its last request ended."""
@@ -58,6 +65,22 @@ class BuiltCase:
 
     def suspend(self) -> None:
         self._state = ProcessState.current()
+
+    def _build(self) -> Operator:
+        """A user's benchmark may choose its own settings, but a kernel stands in for a function that changes none."""
+        if self.case.code and not self.case.is_users_own:
+            self._settings_for_kernel = ProcessState.current()
+        try:
+            return building.build(self.case)
+        finally:
+            if self._settings_for_kernel:
+                self._settings_for_kernel = self._settings_for_kernel.with_determinism_of_now()
+
+    def require_good_conduct(self, seal: conduct.ClockSeal) -> None:
+        if self.case.code:
+            seal.require_unbroken()
+        if self._settings_for_kernel:
+            conduct.require_same_settings(self._settings_for_kernel)
 
     def _build_and_measure(self, imported_bytes: float) -> dict[str, float]:
         """What a user's file allocated when it was imported counts for each of its cases."""
@@ -69,37 +92,69 @@ class BuiltCase:
             meter.held = meter.on_gpus() if self.gpus else imported_bytes
             self._meter = meter
             self._held_before = meter.held
-        self.operator, exact = memory.build_and_measure(partial(building.build, self.case), meter)
+        self.operator, exact = memory.build_and_measure(self._build, lambda built: built.first_call(), meter)
         return exact
 
-    def prepare(self, check: bool, imported_bytes: float) -> protocol.Prepared:
+    def prepare(self, request: protocol.Prepare, imported_bytes: float) -> protocol.Prepared:
         case = self.case
         digests = {function.code.name: function.digest for function in building.functions_of(case).values()}
-        if not check:
-            self.operator = building.build(case)
         start = time.perf_counter()
-        exact = self._build_and_measure(imported_bytes) if check else {}
-        if check:
-            self.operator.check()
-        elif self.may_compile:
-            self.operator.calls[0]()
-        check_seconds = time.perf_counter() - start
+        exact = {}
+        if request.check and request.measures_memory:
+            exact = self._build_and_measure(imported_bytes)
+        else:
+            self.operator = self._build()
         operator = self.operator
-        has_events = self.gpus and self.ranks == 1  # Each of several ranks waits for its own GPU.
-        self.clock = CudaClock(self.gpus, bool(case.get("flush_l2"))) if has_events else CpuClock()
+        if request.check:
+            operator.check()
+        elif self.may_compile:
+            operator.first_call()
+        # Building the graphs for backward makes first calls too, so all the time of such a case may be compiling.
+        check_seconds = time.perf_counter() - start if request.check or self.may_compile else 0.0
+        if self.gpus and self.ranks == 1:  # Each of several ranks waits for its own GPU.
+            self.clock = CudaClock(self.gpus, bool(case.get("flush_l2")), operator.reset)
+        else:
+            self.clock = CpuClock(operator.reset)
         self._rotation = itertools.count()
-        counts = len(operator.calls), operator.lookups, operator.bytes_moved
         return protocol.Prepared(
-            operator.digest, *counts, operator.is_checked, digests, exact, check_seconds, dict(operator.chosen)
+            digest=operator.digest,
+            batches=len(operator.calls),
+            lookups=operator.lookups,
+            bytes=operator.bytes_moved,
+            is_checked=operator.is_checked,
+            code=digests,
+            exact=exact,
+            check_seconds=check_seconds,
+            chosen=dict(operator.chosen),
+            is_audited=operator.auditor is not None,
+            errors=operator.auditor.errors if operator.auditor else {},
         )
 
+    def _next_numbers(self, count: int) -> list[int]:
+        return [number % len(self.operator.calls) for number in itertools.islice(self._rotation, count)]
+
+    def _next_bare_calls(self, count: int) -> list[Call]:
+        return [self.operator.calls[number] for number in self._next_numbers(count)]
+
     def next_calls(self, count: int) -> list[Call]:
-        calls = self.operator.calls
-        return [calls[number % len(calls)] for number in itertools.islice(self._rotation, count)]
+        """Return calls for a tool that has no clock of ours. Each includes the reset, if the case has one."""
+        calls = self._next_bare_calls(count)
+        reset = self.operator.reset
+        return [partial(_after, reset, call) for call in calls] if reset else calls
 
     @cached_property
     def profiler(self) -> CaseProfiler:
         return CaseProfiler(self.next_calls, self.clock.wall, self.gpus)
+
+    def audit(self, request: protocol.Audit) -> None:
+        auditor = self.operator.auditor
+        if auditor is None:
+            return
+        threads = None if self.gpus else self.case["threads"]
+        take_sample = self.clock.wall if self.gpus else self.clock.sample  # A CUDA sample needs a calibrated clock.
+        SampleAudit(auditor, self._next_numbers, take_sample, threads).run(request.calls, request.seconds)
+        if request.tries_new_inputs:
+            auditor.require_no_gain_from_usual_inputs(self.clock.wall)
 
     def share_inputs(self, other: "BuiltCase") -> bool:
         """Cases with one copy of the inputs also go through the batches together, or one would warm the other's."""
@@ -118,7 +173,11 @@ class BuiltCase:
         least = _WARM_UP_SECONDS["cuda" if self.gpus else "cpu"]
         while True:
             count = min(max(done // 2, 1), 32)
-            fastest = min(fastest, self.clock.wall(list(itertools.islice(later, count))))
+            began = time.perf_counter()
+            seconds = self.clock.wall(list(itertools.islice(later, count)))
+            if self.operator.reset:  # Samples are planned by this time, and must leave room for their resets.
+                seconds = (time.perf_counter() - began) / count
+            fastest = min(fastest, seconds)
             done += count
             spent = time.perf_counter() - start
             if spent > least and done >= (_WARM_UP_CALLS if settles_caches and fastest < _SLOW_CALL_SECONDS else 2):
@@ -143,8 +202,8 @@ class BuiltCase:
     def _attempt(self, calls: int, rewarm: int, slowdown: float) -> tuple[protocol.Sample, SampleLoad]:
         """The untimed calls win back the caches from the yardstick and the other subjects."""
         watch = self._watch
-        untimed = self.next_calls(rewarm)
-        timed = self.next_calls(calls)
+        untimed = self._next_bare_calls(rewarm)
+        timed = self._next_bare_calls(calls)
         if untimed:
             self.clock.wall(untimed)
         watch.start()

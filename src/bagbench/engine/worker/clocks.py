@@ -30,10 +30,24 @@ def _now_after_slowdown(start: float, slowdown: float) -> float:
 
 
 class CpuClock:
+    def __init__(self, reset: Call | None = None) -> None:
+        """`reset` comes before each call, outside the time."""
+        self._reset = reset
+
     def calibrate(self) -> None:
         """The host's clock needs no calibration."""
 
     def wall(self, calls: Sequence[Call], slowdown: float = 0.0) -> float:
+        if self._reset is None:
+            return self._wall(calls, slowdown)
+        total = 0.0
+        for call in calls:
+            self._reset()
+            total += self._wall([call], slowdown)
+        return total / len(calls)
+
+    @staticmethod
+    def _wall(calls: Sequence[Call], slowdown: float) -> float:
         start = perf_counter()
         for call in calls:
             call()
@@ -58,7 +72,8 @@ class CudaClock:
     _WAIT_FACTOR = 1.25
     _WAIT_LATENCY = 30e-6
 
-    def __init__(self, devices: Sequence[str], flush_l2: bool) -> None:
+    def __init__(self, devices: Sequence[str], flush_l2: bool, reset: Call | None = None) -> None:
+        self._reset = reset
         self.devices = [torch.device(device) for device in dict.fromkeys(devices)]
         sizes = {device: l2_bytes(device) for device in self.devices if flush_l2}
         # A buffer is twice the cache's size, since the cache's replacement is not strictly oldest first.
@@ -101,22 +116,21 @@ class CudaClock:
             self._device([lambda: None], 0.0, 0.0)[0] for _ in range(self._EMPTY_PAIRS)
         )
 
-    def _flush(self) -> None:
+    def _before_span(self) -> None:
+        if self._reset:
+            self._reset()
         for buffer in self.flush_buffers:
             buffer.zero_()
 
     def _spans(self, calls: Sequence[Call]) -> list[Sequence[Call]]:
-        """Group the calls that one pair of readings surrounds.
-
-        A flush must fall outside, so it leaves each call alone.
-        """
-        return [[call] for call in calls] if self.flush_buffers else [calls]
+        """Group the calls that one pair of readings surrounds. A flush or a reset must fall outside."""
+        return [[call] for call in calls] if self.flush_buffers or self._reset else [calls]
 
     def _wall_and_wait(self, calls: Sequence[Call], slowdown: float) -> tuple[float, float]:
         """Return the time until every stream has ended, and the part of it that followed the last launch."""
         total = waited = 0.0
         for span in self._spans(calls):
-            self._flush()
+            self._before_span()
             self._synchronize()
             start = perf_counter()
             for call in span:
@@ -135,7 +149,7 @@ class CudaClock:
         total = 0.0
         gaps = False
         for span in self._spans(calls):
-            self._flush()
+            self._before_span()
             self._spin((2 * min(wall * len(span), 5e-3) + 2e-4) * self.cycles_per_second)
             starts = self._mark()
             for call in span:

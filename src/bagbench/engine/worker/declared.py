@@ -75,8 +75,9 @@ class DeclaredOperator(Operator):
                 f"it returns {type(workload.call).__name__} in place of the call to time. Return a function, "
                 "as in `return lambda: work(inputs)`"
             )
-        if not (workload.reference is None or callable(workload.reference)):
-            raise WrongForm("its reference is not a function. Write reference=lambda: ...")
+        for name in ("reference", "reset"):
+            if not (getattr(workload, name) is None or callable(getattr(workload, name))):
+                raise WrongForm(f"its {name} is not a function. Write {name}=lambda: ...")
         for name in ("bytes", "tolerance"):
             value = getattr(workload, name)
             if not (value is None or (isinstance(value, numbers.Real) and 0 <= float(value) < np.inf)):
@@ -84,12 +85,21 @@ class DeclaredOperator(Operator):
         if inspect.isgeneratorfunction(workload.call) or inspect.iscoroutinefunction(workload.call):
             raise WrongForm("its call has `yield` or `async`, so calling it does no work. Return a plain function")
         self.calls = [workload.call]
+        self.reset = workload.reset
         self.is_checked = workload.reference is not None
         self.bytes_moved = None if workload.bytes is None else int(workload.bytes)
+
+    def first_call(self) -> None:
+        """A call that overwrites its inputs may hide its own fault from every later check."""
+        self.check()
+        if self.reset:
+            self.reset()
 
     def check(self) -> None:
         """The reference goes first and is copied, so that it sees the inputs of a call that changes them."""
         reference = self.workload.reference
+        if self.reset:
+            self.reset()
         if reference is None:
             self.workload.call()
             return

@@ -15,13 +15,26 @@ import torch
 
 from bagbench.engine import protocol
 from bagbench.engine.protocol import Amount, Facts, Request
-from bagbench.engine.worker import bandwidth, building, counting, describe, memory, profiling, user_code
+from bagbench.engine.worker import (
+    bandwidth,
+    building,
+    compilers,
+    conduct,
+    counting,
+    describe,
+    memory,
+    profiling,
+    user_code,
+)
 from bagbench.engine.worker.built_case import BuiltCase
 from bagbench.engine.worker.process_state import ProcessState
 from bagbench.engine.worker.ranks import leader_of
 from bagbench.engine.worker.yardstick import Yardstick
 from bagbench.model.case import Case
 from bagbench.model.code import Code
+from bagbench.model.space import Space
+
+_RUNS_A_CHECK = (protocol.Prepare, protocol.Audit, protocol.Recheck)
 
 
 def _pin(cores: list[int]) -> None:
@@ -41,6 +54,7 @@ class Handlers:
         self._active: BuiltCase | None = None  # The process has this case's settings, or else the baseline.
         torch.set_num_threads(1)  # Returning to the baseline then starts no pool of threads.
         self._baseline = ProcessState.current()
+        self._seal = conduct.ClockSeal()
         self._has_profiled_gpu = False
         self._gathers: float | None = None
         # The first backward pass imports much of torch, which would otherwise count against the first case.
@@ -75,7 +89,13 @@ class Handlers:
         self._slot = slot
         try:
             self._activate(self._cases.get(slot))
-            return self._handle(request)
+            if not isinstance(request, _RUNS_A_CHECK):
+                return self._handle(request)
+            try:
+                return self._handle(request)
+            finally:  # A change of state is the likelier cause of any other error, so it takes that one's place.
+                if built := self._cases.get(slot):
+                    built.require_good_conduct(self._seal)
         except (Exception, SystemExit) as error:
             traceback.print_exc()
             if built := self._cases.get(slot):
@@ -101,17 +121,20 @@ class Handlers:
             loaded = user_code.load(Code(**request.code), request.is_benchmark)
         self._baseline = ProcessState.current()  # What a file sets when it is imported holds for all its cases.
         if request.is_benchmark:
-            return protocol.Loaded(loaded.function.defaults, [])
+            axes = loaded.function.axes
+            spaces = {name: Space(axis.default, axis.space).to_json() for name, axis in axes.items() if axis.space}
+            return protocol.Loaded(loaded.function.defaults, [], spaces)
         return protocol.Loaded({}, loaded.parameters)
 
     @_handle.register
     def _prepare(self, request: protocol.Prepare) -> protocol.Prepared:
         code = {axis: Code(**fields) for axis, fields in request.code.items()}
-        self._cases[self._slot] = BuiltCase(Case(request.parameters, request.data, code), self._baseline)
+        case = Case(request.parameters, request.data, code)
+        self._cases[self._slot] = BuiltCase(case, self._baseline)
         self._activate(self.built)
         _pin(request.cores)
-        torch.set_num_threads(self.built.case["threads"])
-        prepared = self.built.prepare(request.check, self._imported.held)
+        compilers.hold_to_threads(case["threads"])
+        prepared = self.built.prepare(request, self._imported.held)
         for slot, other in self._cases.items():
             if slot != self._slot and self.built.share_inputs(other):
                 return replace(prepared, shares_with=slot)
@@ -119,7 +142,7 @@ class Handlers:
 
     @_handle.register
     def _largest_block(self, request: protocol.LargestBlock) -> Amount:
-        return Amount(memory.largest_block(self.built.operator.calls[0]))
+        return Amount(memory.largest_block(self.built.next_calls(1)[0]))
 
     @_handle.register
     def _warm_up(self, request: protocol.WarmUp) -> Amount:
@@ -154,6 +177,12 @@ class Handlers:
         return Amount(time.perf_counter() - start)
 
     @_handle.register
+    def _audit(self, request: protocol.Audit) -> Amount:
+        start = time.perf_counter()
+        self.built.audit(request)
+        return Amount(time.perf_counter() - start)
+
+    @_handle.register
     def _measure_copy(self, request: protocol.MeasureCopy) -> Facts:
         _pin(request.cores)
         torch.set_num_threads(request.threads)
@@ -169,7 +198,7 @@ class Handlers:
 
     @_handle.register
     def _count_instructions(self, request: protocol.CountInstructions) -> Amount:
-        self.built.operator.calls[0]()  # The first call may compile, which would take hours under the instrumentation.
+        self.built.operator.first_call()  # The first call may compile, which would take hours under the instrumentation.
         counting.count(request.vgdb, self.built.next_calls(request.calls), self.built.next_calls(request.calls))
         return Amount(request.calls)
 
@@ -188,7 +217,7 @@ class Handlers:
 
         def collect() -> None:
             # The compiler's caches hold the tensors, and after a few shapes it would stop compiling.
-            if built and built.may_compile and "torch._dynamo" in sys.modules:
+            if request.resets_compiler and built and built.may_compile and "torch._dynamo" in sys.modules:
                 torch.compiler.reset()
             gc.collect()
 

@@ -81,7 +81,9 @@ class Meter:
             self.peak = max(levels)
 
 
-def build_and_measure(build: Callable[[], _Built], meter: Meter) -> tuple[_Built, dict[str, float]]:
+def build_and_measure(
+    build: Callable[[], _Built], first_call: Callable[[_Built], object], meter: Meter
+) -> tuple[_Built, dict[str, float]]:
     """Return the operator, and its exact metrics.
 
     The peak is that of its second call. It counts the inputs and whatever the first call left behind, such as an
@@ -91,7 +93,7 @@ def build_and_measure(build: Callable[[], _Built], meter: Meter) -> tuple[_Built
     with meter.counting():
         try:
             operator = build()
-            operator.calls[0]()
+            first_call(operator)
         except Exception as error:  # What it allocated must still be counted, since some of it may stay.
             failure = error
     if failure:

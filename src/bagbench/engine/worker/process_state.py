@@ -41,7 +41,7 @@ def _matmul_precision() -> str | None:
 
 
 _RESTORABLE = {
-    "threads": _Setting(torch.get_num_threads, torch.set_num_threads),
+    "number of threads": _Setting(torch.get_num_threads, torch.set_num_threads),
     "deterministic algorithms": _Setting(_determinism, _set_determinism),
     "filling of uninitialized memory": _attribute(torch.utils.deterministic, "fill_uninitialized_memory"),
     "gradient mode": _Setting(torch.is_grad_enabled, torch.set_grad_enabled),
@@ -81,6 +81,15 @@ class ProcessState:
             # Only what differs is written, since setting determinism imports the compiler, which takes a second.
             if setting.read() != self.restorable[name]:
                 setting.write(self.restorable[name])
+
+    def with_determinism_of_now(self) -> "ProcessState":
+        """A case may have an axis for determinism, and set it while it is built."""
+        return ProcessState(self.restorable | {"deterministic algorithms": _determinism()}, self.lasting)
+
+    def differences(self, later: "ProcessState") -> list[str]:
+        before = self.restorable | self.lasting
+        after = later.restorable | later.lasting
+        return [f"{name}: {value} became {after[name]}" for name, value in before.items() if after[name] != value]
 
     def is_restorable(self) -> bool:
         """Tell whether the process can still return to this state."""

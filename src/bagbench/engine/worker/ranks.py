@@ -102,7 +102,7 @@ class Member:
         gpus = self.shard.gpus
         self.shard = None
         gc.collect()
-        self.shard, exact = memory.build_and_measure(self._build, memory.Meter(gpus))
+        self.shard, exact = memory.build_and_measure(self._build, lambda part: part.calls[0](), memory.Meter(gpus))
         return exact
 
     def _next_calls(self, count: int) -> list[Call]:

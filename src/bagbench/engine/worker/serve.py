@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 
-from bagbench.engine.protocol import REPLY_MARK, TIED_MARK, Request
+from bagbench.engine.protocol import REPLY_MARK, SUPERVISES, TIED_MARK, Request
 from bagbench.lifetime import tie_to_parent
 
 
@@ -33,8 +33,9 @@ def serve(parent: int, role: list[str]) -> None:
 
     gc.disable()  # Collections would slow the import of torch, and later land in samples.
     from bagbench.engine.worker.handlers import Handlers
+    from bagbench.engine.worker.supervisor import Supervisor
 
-    handlers = Handlers()
+    handlers = Supervisor() if os.environ.pop(SUPERVISES, None) else Handlers()
     for line in requests:
         replies.write(f"\n{REPLY_MARK}{json.dumps(vars(handlers.answer(*Request.decode(line))))}\n")
         replies.flush()

@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from bagbench.engine.worker import compilers
 from bagbench.errors import shorten, suggest
 from bagbench.model.benchmark import Benchmark
 from bagbench.model.code import Code, CodeError
@@ -130,10 +131,12 @@ def _import(code: Code) -> tuple[ModuleType, Path | None, str]:
         sys.path.append(folder)
     try:
         if file:
+            compilers.before_import(file)
             module, source = _run_file(file)
             return module, file, _digest(source + _neighbours(code, file, known))
         if (spec := importlib.util.find_spec(code.source)) and spec.has_location and spec.origin:
             file = Path(spec.origin)
+        compilers.before_import(file)
         module = importlib.import_module(code.source)
         return module, file, _digest(file.read_bytes() + _neighbours(code, file, known) if file else b"")
     except (Exception, SystemExit) as error:

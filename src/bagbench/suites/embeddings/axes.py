@@ -1,8 +1,10 @@
 """The operators share these axes. Their order is that of the ids, and may never change."""
 
+from collections.abc import Sequence
+
 from bagbench.limits import MOST_TABLES
 from bagbench.model.axis import COMMON_AXES, FLUSH_L2, PHASE, Axis
-from bagbench.model.values import LARGEST_COUNT, boolean, one_of, or_word, share, whole_number
+from bagbench.model.values import LARGEST_COUNT, Value, boolean, one_of, or_word, share, whole_number
 from bagbench.suites.embeddings import values
 from bagbench.suites.embeddings.implementations import IMPLEMENTATIONS
 
@@ -73,6 +75,42 @@ AXES = {
     "placement": Axis(values.placement, "round_robin"),
     "device": COMMON_AXES["device"],
 }
+
+_BOTH = (False, True)
+# A search explores these values. The other axes change nothing that one call on one device can get wrong.
+_SPACES: dict[str, Sequence[Value]] = {
+    "tables": range(1, 34),
+    "rows": range(1, 2**23 + 2),
+    "dim": range(1, 2**11 + 2),
+    "lookups": range(1, 2**20 + 2),
+    "ids_shape": (None, (4, 8), (2, 2, 8), ()),
+    "bags": range(1, 2**16 + 2),
+    "bag_size": range(1, 2**13 + 2),
+    "mode": ("sum", "mean", "max"),
+    "lengths": ("fixed", "uniform", "heavy_tailed"),
+    "empty_bags": (0.0, 0.25, 0.9),
+    "padding_idx": (None, 0, 3, -1),
+    "padding_share": (None, 0.0, 0.5, 0.95),
+    "max_norm": (None, 1.0, 0.01, 100.0),
+    "per_sample_weights": ("none", "fixed", "learned"),
+    "weighted_pooling": ("none", "fixed", "learned"),
+    "optimizer": ("sgd", "adagrad", "rwsadagrad", "adam"),
+    "dtype": ("float32", "float16", "bfloat16", "float64"),
+    "index_dtype": ("int64", "int32"),
+    "table_layout": _LAYOUTS,
+    "grad_layout": (*_LAYOUTS, "expanded"),
+    "distribution": ("uniform", "zipf"),
+    "hot_share": (0.0, 0.5, 0.99),
+    "hot_ids": (1, 3),
+    "batches": (4,),
+    "threads": (1, 2),
+    "api": ("functional", "module"),
+    **dict.fromkeys(("include_last_offset", "input_2d", "scale_grad_by_freq", "grad_on_weights"), _BOTH),
+    **dict.fromkeys(("sparse", "coalesce", "inference", "frozen", "deterministic", "pooled", "hash_buckets"), _BOTH),
+}
+# A search starts from a case that is quick to check, and large enough that no size is a special one.
+_PLAIN = {"tables": 2, "rows": 100, "dim": 16, "lookups": 32, "bags": 8, "bag_size": 4, "batches": 4}
+AXES |= {name: AXES[name].exploring(space, _PLAIN.get(name)) for name, space in _SPACES.items()}
 
 _OF_EVERY_TABLE = (
     *("phase", "rows", "max_rows", "dim", "sparse", "inference", "dtype", "index_dtype", "distribution", "batches"),

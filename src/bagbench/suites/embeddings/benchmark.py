@@ -15,6 +15,7 @@ from bagbench.suites.embeddings.axes import PER_TABLE_AXES
 from bagbench.suites.embeddings.implementations import implementation
 from bagbench.suites.embeddings.input_files import TraceFiles
 from bagbench.suites.embeddings.inputs.notes import about_imitation
+from bagbench.suites.embeddings.known_faults import known_fault
 from bagbench.suites.embeddings.reproducers.phases import settings
 from bagbench.suites.embeddings.tables import Spec, devices_of, tables_of
 
@@ -77,6 +78,9 @@ class TableBenchmark(Benchmark):
         is_alike = axis in PER_TABLE_AXES and value == (case[axis],) * case.get("tables", 1)
         return is_alike or super().has_value(case, axis, value)
 
+    def known_fault(self, case: Parameters, reason: str) -> str | None:
+        return known_fault(case, reason)
+
     def stands_in_for(self) -> str:
         return "torch.nn.functional.embedding" + "_bag" * ("bags" in self.axes)
 
@@ -137,7 +141,9 @@ class TableBenchmark(Benchmark):
         return None
 
     def build(self, case: Parameters, functions: Mapping[str, Any]) -> Operator:
+        from bagbench.suites.embeddings.auditing.auditor import AuditedLookups
         from bagbench.suites.embeddings.checking.plan import CheckedLookups
 
         spec = {**spec_of(case), **{f"{axis}_function": function for axis, function in functions.items()}}
-        return CheckedLookups(spec, self._builder(case)(spec))
+        timed = self._builder(case)(spec)
+        return AuditedLookups(spec, timed) if functions else CheckedLookups(spec, timed)

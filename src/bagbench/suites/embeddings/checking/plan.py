@@ -22,6 +22,7 @@ from bagbench.suites.embeddings.tables import Spec
 from bagbench.suites.embeddings.timed.lookups import Lookups
 from bagbench.suites.embeddings.timed.optimizers import set_rates
 from bagbench.suites.embeddings.timed.rates import LEARNING_RATE, TIMED_RATE, epsilon_for
+from bagbench.suites.embeddings.timed.tensors import note_change
 
 # The first gradient is the table's unless it is frozen, and the second is its weights' if they are learned.
 Gradients = tuple[torch.Tensor | None, torch.Tensor | None]
@@ -114,8 +115,28 @@ class CheckedLookups(Operator):
     def gradients(self, batch: int, timed: bool) -> Sequence[Gradients]:
         """Return the gradients from the timed call, or from a new graph on the inputs as they are now."""
         gradients: Any = (self.calls[batch] if timed else self.timed.backward_of(self.timed.forwards[batch]))()
+        return self._by_table(gradients)
+
+    def _by_table(self, gradients: Any) -> Sequence[Gradients]:
         count = 0 if self.case.get("frozen") else len(self.timed.tables)
         return list(itertools.zip_longest(gradients[:count], gradients[count:]))
+
+    def require_results(self, batch: int, output: Any = None, gradients: Any = None) -> None:
+        """Give a quick check to what a call returned on the inputs as they are now."""
+        round_ = _CheckRound(self, np.random.default_rng())
+        with ExitStack() as undo:
+            checks = round_.checks(batch, False, undo)
+            if gradients is None or output is not None:
+                round_.compare_outputs(checks, batch, self._split(output))
+            if gradients is not None:
+                round_.compare_gradients(checks, batch, self._by_table(gradients))
+
+    def note_changed_inputs(self) -> None:
+        """Only a user's kernel may keep a copy of its inputs. Counting a change costs the graphs of backward."""
+        if "impl_function" in self.case:
+            for tensor in (*self.timed.tables, *(scale.tensor for scale in self.timed.scales)):
+                note_change(tensor)
+            self.timed.renew_graphs()
 
     def step(self, batch: int, reverse: bool) -> None:
         """Run a timed step at the check's learning rate. The second half of the calls steps in reverse."""
@@ -212,13 +233,20 @@ class _CheckRound:
         count = min(max(most_bytes // (self.operator.bytes_moved or 1), 1), most, self.batches - 1)
         return [1 + int(batch) for batch in self.random.permutation(self.batches - 1)[:count]] or [0]
 
-    def _checks(self, batch: int, thorough: bool, undo: ExitStack) -> list[BatchCheck]:
+    def checks(self, batch: int, thorough: bool, undo: ExitStack) -> list[BatchCheck]:
         return [BatchCheck(table, batch, thorough, self.random, undo) for table in self.tables]
+
+    @contextmanager
+    def _undoing(self, changes_inputs: bool) -> Iterator[ExitStack]:
+        with ExitStack() as undo:
+            yield undo
+        if changes_inputs:
+            self.operator.note_changed_inputs()
 
     def real(self, batch: int, thorough: bool = False) -> bool:
         """Check the timed calls on the real values, and return whether rounding could have hidden a wrong result."""
-        with ExitStack() as undo:
-            checks = self._checks(batch, thorough, undo)
+        with self._undoing(self.phase == "step" or bool(self.tables[0].max_norm)) as undo:
+            checks = self.checks(batch, thorough, undo)
             self._compare(checks, batch, reverse=not thorough and bool(self.random.integers(2)))
             return any(self._is_loose(check) for check in checks)
 
@@ -232,8 +260,8 @@ class _CheckRound:
         number = 0
         count = 1
         while number < count:
-            with ExitStack() as undo:
-                checks = self._checks(batch, thorough, undo)
+            with self._undoing(changes_inputs=True) as undo:
+                checks = self.checks(batch, thorough, undo)
                 for check in checks:
                     densities = check.probe_densities(self.trains)
                     check.start_probe(densities[min(number, len(densities) - 1)], self.trains)
@@ -248,19 +276,21 @@ class _CheckRound:
         if (first := checks[0]).table.max_norm:
             if not is_probe:
                 renorm.lengthen_rows(first)
+                operator.note_changed_inputs()
                 (output,) = operator.outputs(batch)
                 with self._naming(0, batch):
                     renorm.require_renormed(first)
                     first.output(output)
             renorm.shorten_rows(first)
+        if is_probe or first.table.max_norm:
+            operator.note_changed_inputs()
         if with_output and (thorough or self.phase != "backward"):
-            for number, (check, output) in enumerate(zip(checks, operator.outputs(batch), strict=True)):
-                with self._naming(number, batch, is_probe):
-                    check.output(output)
+            self.compare_outputs(checks, batch, operator.outputs(batch))
         if self.phase == "backward" or (self.phase == "step" and thorough and operator.hides_step_gradients):
             # A timed graph holds the maxima of the rows that it was built on.
             has_other_rows = is_probe or (first.table.max_norm and first.table.mode == "max")
-            self._compare_gradients(checks, batch, timed=self.phase == "backward" and not has_other_rows)
+            gradients = operator.gradients(batch, timed=self.phase == "backward" and not has_other_rows)
+            self.compare_gradients(checks, batch, gradients)
         if self.phase == "step":
             updates = [UpdateCheck(check, reverse, operator.case.get("frozen", False)) for check in checks]
             operator.step(batch, reverse)
@@ -268,8 +298,12 @@ class _CheckRound:
                 with self._naming(number, batch, is_probe):
                     update.finish()
 
-    def _compare_gradients(self, checks: list[BatchCheck], batch: int, timed: bool) -> None:
-        gradients = self.operator.gradients(batch, timed)
+    def compare_outputs(self, checks: list[BatchCheck], batch: int, outputs: Sequence[torch.Tensor]) -> None:
+        for number, (check, output) in enumerate(zip(checks, outputs, strict=True)):
+            with self._naming(number, batch, check.is_probe):
+                check.output(output)
+
+    def compare_gradients(self, checks: list[BatchCheck], batch: int, gradients: Sequence[Gradients]) -> None:
         for number, (check, (of_table, of_weights)) in enumerate(zip(checks, gradients, strict=True)):
             with self._naming(number, batch, check.is_probe):
                 if of_table is not None:

@@ -30,6 +30,13 @@ class Input:
     def matrix(self) -> torch.Tensor:
         return as_matrix(self.tensor)
 
+    def is_wholly_intact(self) -> bool:
+        """Compare every row with the tile, unless the timed calls are meant to change them."""
+        if self.is_updated:
+            return True
+        tile = as_matrix(torch.from_numpy(self.tile)).to(self.matrix.dtype)
+        return all(is_same(rows, tile[: len(rows)]) for rows in self.matrix.split(len(tile)))
+
     def require_intact(self, what: str, random: np.random.Generator) -> None:
         """Check the first repeat of the tile and one other. The reference takes its rows from the first."""
         matrix = self.matrix

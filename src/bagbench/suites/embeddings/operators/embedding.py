@@ -40,7 +40,7 @@ def embedding(case: Spec) -> Any:
         kernel = kernel_for(case, F.embedding)
 
     # Each call is a closure, because a partial would add several percent to the smallest calls.
-    def forward_on(ids: Any) -> Any:
+    def forward_on(kernel: Any, ids: Any) -> Any:
         if case["api"] == "module":
             return lambda: kernel(ids)
         if options:
@@ -49,4 +49,5 @@ def embedding(case: Spec) -> Any:
             return lambda: kernel(ids, table)
         return lambda: kernel(ids, table, padding, sparse=sparse)
 
-    return lookups.timing(map(forward_on, batches.unbind()))
+    ids_of_batches = batches.unbind()
+    return lookups.timing(lambda kernel: [forward_on(kernel, ids) for ids in ids_of_batches], kernel)

@@ -57,7 +57,7 @@ def embedding_bag(case: Spec) -> Any:
         kernel = kernel_for(case, F.embedding_bag)
 
     # The usual call has its own closure, because unpacking a dict would add several percent to the smallest ones.
-    def forward_on(ids: Any) -> Any:
+    def forward_on(kernel: Any, ids: Any) -> Any:
         if case["api"] == "module":
             return lambda: kernel(ids, offsets, weights)
         if options or weights is not None:
@@ -68,4 +68,5 @@ def embedding_bag(case: Spec) -> Any:
             ids, table, offsets, mode=mode, sparse=sparse, include_last_offset=last, padding_idx=padding
         )
 
-    return lookups.timing(map(forward_on, batches.unbind()))
+    ids_of_batches = batches.unbind()
+    return lookups.timing(lambda kernel: [forward_on(kernel, ids) for ids in ids_of_batches], kernel)

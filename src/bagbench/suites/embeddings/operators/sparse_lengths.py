@@ -27,8 +27,10 @@ def _summed(case: Spec) -> Any:
         weights = lookups.weigh(case["grad_on_weights"], inputs.weights.shape)
     pool = compiled(_pool) if case["impl"] == "compile" else _pool
     lengths = to_tensor(inputs.lengths, "int32", case["device"])
-    rest = lengths, "sum", weights, case["sparse"], stand_in(case)
-    return lookups.timing(partial(pool, lookups.table, ids, *rest) for ids in lookups.batches.unbind())
+    rest = lengths, "sum", weights, case["sparse"]
+    batches = lookups.batches.unbind()
+    table = lookups.table
+    return lookups.timing(lambda kernel: [partial(pool, table, ids, *rest, kernel) for ids in batches], stand_in(case))
 
 
 @_SparseLengths.declare(**table_axes(*BAG_AXES, *ONE_TABLE_AXES))

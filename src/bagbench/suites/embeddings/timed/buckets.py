@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from bagbench.functional import _bucketize, _pool, index_hash
+from bagbench.model.operator import Call
 from bagbench.suites.embeddings.inputs.buckets import Scores, draw_scores, selected_entries
 from bagbench.suites.embeddings.inputs.lookup import Lookup
 from bagbench.suites.embeddings.tables import Spec
@@ -48,7 +49,8 @@ class BucketWeights(Lookups):
         self.tables = [arguments[1]]
         self.other_arrays = scores.arrays()
         self.grad_output = to_tensor(scores.grad_output, case["dtype"], case["device"])
-        self.timing([partial(compiled(bucket_weights) if case["impl"] == "compile" else bucket_weights, *arguments)])
+        weigh = compiled(bucket_weights) if case["impl"] == "compile" else bucket_weights
+        self.timing(lambda _: [partial(weigh, *arguments)], kernel=None)
 
 
 def weighted_sums(case: Spec) -> Lookups:
@@ -59,6 +61,11 @@ def weighted_sums(case: Spec) -> Lookups:
     lookups.scales = [Scale(arguments[1], scores.vector, lambda ids: entries)]
     lookups.other_arrays = scores.arrays()
     lengths = to_tensor(lookups.inputs[0].lengths, "int32", case["device"])
-    rest: tuple[Any, ...] = lengths, case["sparse"], stand_in(case), *arguments
     weighted_sum = compiled(_weighted_sum) if case["impl"] == "compile" else _weighted_sum
-    return lookups.timing(partial(weighted_sum, lookups.table, ids, *rest) for ids in lookups.batches.unbind())
+    batches = lookups.batches.unbind()
+    table = lookups.table
+
+    def bind(kernel: Any) -> list[Call]:
+        return [partial(weighted_sum, table, ids, lengths, case["sparse"], kernel, *arguments) for ids in batches]
+
+    return lookups.timing(bind, stand_in(case))

@@ -50,14 +50,26 @@ class Lookups:
             return lambda: coalesced(*backward())
         return backward
 
+    def output_and_gradients(self, forward: Call) -> tuple[Any, Sequence[torch.Tensor]]:
+        """Do the work of a step, without its update."""
+        output: Any = forward()
+        gradients = torch.autograd.grad(output, self.learned, self.grad_output)
+        return output, coalesced(*gradients) if self.case.get("coalesce") else gradients
+
+    def renew_graphs(self) -> None:
+        """Autograd refuses a graph whose inputs have changed since it was built."""
+        if self.case["phase"] == "backward":
+            self.calls[:] = map(self.backward_of, self.forwards)
+
     def steps(self) -> list[Call]:
         """Return a step on each batch, and then one that undoes it, so that the values stay in range."""
         raise NotImplementedError("this operator has no step")
 
-    def timing(self, forwards: Iterable[Call]) -> "Lookups":
-        """Make the calls of the case's phase from the forward call for each batch."""
+    def timing(self, bind: Callable[[Any], Iterable[Call]], kernel: Any) -> "Lookups":
+        """Make the calls of the case's phase. `bind` takes a kernel, and returns its forward call for each batch."""
         case = self.case
-        self.forwards = list(forwards)
+        self.bind = bind
+        self.forwards = list(bind(kernel))
         if "impl_function" in case and case["phase"] != "forward":
             require_gradient(self.forwards[0]())
         if case["phase"] == "forward":

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,7 @@ def _layer(case: Spec, tables: list[TableSpec]) -> Layer:
         return QuantizedLayer(spec, bits=int(case["impl"][3:]))
     if case["impl"] == "fbgemm":
         return FbgemmLayer(spec)
-    return EagerLayer(spec, case["impl"] == "compile", stand_in(case))
+    return EagerLayer(spec, case["impl"] == "compile")
 
 
 class ManyTables(Lookups):
@@ -83,7 +84,13 @@ class ManyTables(Lookups):
         gradients = [tiled(lookup.grad_tile, case["bags"], layer.output_dtype, device) for lookup, device in placed]
         self.grad_output = layer.join(gradients)
         layer.set_rate(TIMED_RATE)
-        self.timing(layer.bind(list(zip(*ids, strict=True)), lengths, weights))
+        batches = list(zip(*ids, strict=True))
+
+        def bind(kernel: Any) -> list[Call]:
+            layer.kernel = kernel
+            return layer.bind(batches, lengths, weights)
+
+        self.timing(bind, stand_in(case))
 
     def steps(self) -> list[Call]:
         layer = self.layer

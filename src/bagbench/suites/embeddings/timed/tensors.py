@@ -26,3 +26,8 @@ def tiled(tile: NDArray[Any], rows: int, dtype: str, device: str, layout: str = 
         return to_tensor(tile[:1, :1], dtype, device).expand(rows, dim)
     strides = {"contiguous": (dim, 1), "sliced": (2 * dim, 1), "strided": (2 * dim, 2), "transposed": (1, rows)}[layout]
     return fill(torch.empty_strided((rows, dim), strides, dtype=getattr(torch, dtype), device=device), tile)
+
+
+def note_change(tensor: torch.Tensor) -> None:
+    """Count a write that went past torch's version counter, by which a kernel may renew its packed copy."""
+    torch.autograd.graph.increment_version(tensor)

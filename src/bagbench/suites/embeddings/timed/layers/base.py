@@ -41,6 +41,7 @@ def lookup_weights(row_weights: Tensors, ids: Tensors) -> list[torch.Tensor]:
 
 class Layer(ABC):
     tables: Tensors
+    kernel: Any = None  # An eager layer binds this in place of torch's function.
     unpack: Callable[[torch.Tensor], torch.Tensor] | None = None  # A function that turns quantized rows into numbers.
 
     def __init__(self, spec: LayerSpec, output_dtype: str) -> None:

@@ -26,10 +26,9 @@ def _pool_tables(
 class EagerLayer(Layer):
     """Under `compile`, forward and backward are compiled, and the optimizer is not."""
 
-    def __init__(self, spec: LayerSpec, compiles: bool = False, kernel: Any = None) -> None:
+    def __init__(self, spec: LayerSpec, compiles: bool = False) -> None:
         super().__init__(spec, spec.dtype)
         self.compiles = compiles
-        self.kernel = kernel
         self.tables = [
             tiled(table.tile, table.rows, spec.dtype, table.device).requires_grad_(spec.trainable and not spec.frozen)
             for table in spec.tables

@@ -1,0 +1,72 @@
+"""The records of a search for cases that nobody typed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+from bagbench.model.case import Case
+
+
+class FindingKind(Enum):
+    """The values are the words in files."""
+
+    FAILED = "failed"
+    UNSUPPORTED = "unsupported"
+
+
+class Clause(NamedTuple):
+    """What a finding requires of one axis, such as `dim` and "not a multiple of 8"."""
+
+    axis: str
+    words: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: FindingKind
+    case: Case  # The simplest case that shows it.
+    clauses: Sequence[Clause]
+    reason: str
+    is_repeatable: bool = True  # The simplest case showed it again in a fresh process.
+    known_fault: str | None = None  # The name of a known fault of torch's, for which no kernel is blamed.
+    # The other side is the base build, or else torch's own function beside a kernel. None means that there is none.
+    other_side_passes: bool | None = None
+
+    @property
+    def condition(self) -> str:
+        if not self.is_repeatable:
+            return "only in some calls, or only after other cases"
+        *others, last = [f"{axis} is {words}" for axis, words in self.clauses] or ["in every case that was tried"]
+        return f"{', '.join(others)}, and {last}" if others else last
+
+
+@dataclass
+class Coverage:
+    """What a search of one operator has tried."""
+
+    passed: int = 0
+    declined: int = 0
+    failed: int = 0
+    has_tried_all_boundaries: bool = False
+    right_values: dict[str, str] = field(default_factory=dict)  # For each axis that was varied, the values in words.
+    errors: dict[str, tuple[float, float]] = field(default_factory=dict)  # The worst of each `Auditor.errors`.
+
+    @property
+    def tried(self) -> int:
+        return self.passed + self.declined + self.failed
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    findings: Sequence[Finding]
+    coverage: Mapping[str, Coverage]  # The keys are operators.
+    seed: int
+    torch: str
+    has_base_build: bool = False
+    was_interrupted: bool = False
+    warnings: Sequence[str] = ()
+
+    @property
+    def tried(self) -> int:
+        return sum(coverage.tried for coverage in self.coverage.values())
