@@ -1,5 +1,6 @@
 """Tries cases in one build, many a second. Each is built, checked and audited, and nothing is timed."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from bagbench.engine import capacity
@@ -25,11 +26,11 @@ class Trials:
     def close(self) -> None:
         self.pool.close()
 
-    def admit(self, case: Case) -> None:
-        """Raise InputError if the build lacks the case's device."""
+    def require_devices(self, cases: Sequence[Case]) -> None:
         self.pool.await_ready()
         environment = self.pool.environment
-        capacity.missing_devices(Sweep("axes", (case,)), [case], environment.gpus, f"torch {environment.torch}")
+        sweep = Sweep("axes", tuple(cases), required_devices=frozenset(case["device"] for case in cases))
+        capacity.missing_devices(sweep, cases, environment.gpus, f"torch {environment.torch}")
 
     def attempt(self, case: Case, seconds_left: float, in_fresh_process: bool = False) -> Tried:
         self.pool.launch([self._key])

@@ -14,6 +14,7 @@ class Suite:
     benchmarks: Sequence[Benchmark]
     axes: Mapping[str, Axis]  # The axes that its benchmarks share, in the order of ids and of columns.
     summary_axes: Sequence[str] = ()  # The summary of a run has a table for each, in this order.
+    searched_operators: Sequence[str] = ()  # A search that is given no operator takes these.
     commands: Sequence[str] = ()  # Each names a click command, as MODULE:NAME.
     selfcheck_cases: Sequence[Point] = ()  # `selfcheck` plants slowdowns in these, which should be quick and varied.
     long_kernel_cases: Sequence[Point] = ()  # `selfcheck` holds the GPU's clock against the profiler on these.

@@ -98,8 +98,7 @@ def _refusal(error: BaseException, case: Case | None, is_building: bool) -> Refu
 
 def refusal_for(error: BaseException, case: Case | None, is_building: bool) -> Refusal:
     refusal = _refusal(error, case, is_building)
-    may_be_torchs = refusal.error == "failed" or isinstance(error, WrongForm)
-    if case and may_be_torchs and not isinstance(error, BrokenRule):
-        if fault := case.benchmark.known_fault(case, refusal.reason):
-            return Refusal("failed", f"{refusal.reason.rstrip('.')}. Some releases of torch have a fault here: {fault}")
+    may_be_torchs = (refusal.error == "failed" or isinstance(error, WrongForm)) and not isinstance(error, BrokenRule)
+    if case and may_be_torchs and (fault := case.benchmark.known_fault(case, refusal.reason)):
+        return Refusal("failed", f"{refusal.reason.rstrip('.')}. Some releases of torch have a fault here: {fault}")
     return refusal

@@ -24,6 +24,7 @@ SUITE = Suite(
     benchmarks=_declared_operators(),
     axes=AXES,
     summary_axes=["phase", "sparse", "mode", "dtype", "bags", "dim"],
+    searched_operators=["embedding", "embedding_bag", "sparse_lengths_sum", "sparse_lengths_weighted_sum"],
     commands=[
         "bagbench.suites.embeddings.commands:trace_command",
         "bagbench.suites.embeddings.capture.command:capture_command",

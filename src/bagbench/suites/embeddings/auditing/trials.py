@@ -1,6 +1,6 @@
 """A trial calls the kernel and torch's own function on further values, which it puts in the case's own tensors.
 
-The case's inputs are promised, so they never change, repeat every 1,021 rows, and lie between -1 and 1. A trial's do not.
+The case's own values never change, repeat every 1,021 rows, and lie between -1 and 1. A trial's do none of that.
 """
 
 import math

@@ -1,0 +1,99 @@
+"""The report of `check`: its conclusion, each fault with its command, and what is right."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from bagbench.formats.findings import typed_values
+from bagbench.judge.findings import counts_against, too_little_tried
+from bagbench.model.finding import CheckResult, Coverage, Finding, FindingKind
+from bagbench.render.outline import BulletList, CodeBlock, Grid, Heading, Part
+from bagbench.sweeps.words import words_of
+from bagbench.units import listed, plural
+
+
+def _headline(result: CheckResult) -> str:
+    tried = plural(result.tried, "case")
+    faults = [finding for finding in result.findings if counts_against(finding, result)]
+    known = [finding for finding in result.findings if finding.known_fault]
+    besides = f" torch {result.torch} has {plural(len(known), 'known fault')}." if known else ""
+    if faults:
+        return f"Wrong: {plural(len(faults), 'fault')} in {tried}.{besides}"
+    if too_little_tried(result):
+        return f"No answer: too little was checked in {tried}.{besides}"
+    declined = sum(coverage.declined for coverage in result.coverage.values())
+    of_which = f", of which {declined:,} were declined" if declined else ""
+    return f"No {'other ' if known else ''}fault in {tried}{of_which}.{besides}"
+
+
+def command_for(finding: Finding, build_words: Sequence[str]) -> str:
+    """`time` checks and audits a case before it times it. A rare fault needs the many cases of `check`."""
+    values = typed_values(finding.case, Path.cwd())
+    op = values.pop("op")
+    if not finding.is_repeatable:
+        values = {axis: value for axis, value in values.items() if axis in finding.case.code}
+    words = words_of({axis: [value] for axis, value in values.items()})
+    return shlex.join(["bagbench", "time" if finding.is_repeatable else "check", op, *words, *build_words])
+
+
+def _whose(finding: Finding, result: CheckResult) -> str | None:
+    if finding.known_fault:
+        return f"This is a known fault of torch's, and does not count: {finding.known_fault}."
+    if finding.other_side_passes is None:
+        return None
+    if result.has_base_build:
+        return "The base build runs this case." if finding.other_side_passes else "The base build does not pass either."
+    return None if finding.other_side_passes else "torch's own function does not pass this case either."
+
+
+def _fault(finding: Finding, result: CheckResult, build_words: Sequence[str]) -> Iterator[Part]:
+    verb = "fails" if finding.kind is FindingKind.FAILED else "is no longer supported"
+    where = "where " if finding.clauses else ""
+    lines = [finding.reason, _whose(finding, result)]
+    yield BulletList(f"{finding.case.op} {verb} {where}{finding.condition}", list(filter(None, lines)))
+    yield CodeBlock("To see it again", command_for(finding, build_words), "sh")
+
+
+def _by_axis(findings: Sequence[Finding], kind: FindingKind) -> dict[str, list[str]]:
+    cells = defaultdict(list)
+    for finding in findings:
+        if finding.kind is kind and not finding.known_fault:
+            for axis, words in finding.clauses:
+                others = [clause.axis for clause in finding.clauses if clause.axis != axis]
+                cells[axis].append(f"{words} (with {listed(others, 'and')})" if others else words)
+    return cells
+
+
+def _summary(op: str, coverage: Coverage, findings: Sequence[Finding]) -> Iterator[Part]:
+    declined = _by_axis(findings, FindingKind.UNSUPPORTED)
+    wrong = _by_axis(findings, FindingKind.FAILED)
+    title = f"{op}: {coverage.passed:,} cases right, {coverage.declined:,} declined, {coverage.failed:,} wrong"
+    rows = [
+        [axis, right, "; ".join(declined.get(axis, [])), "; ".join(wrong.get(axis, []))]
+        for axis, right in coverage.right_values.items()
+        if axis in declined or axis in wrong
+    ]
+    others = [axis for axis in coverage.right_values if axis not in declined and axis not in wrong]
+    yield Grid(title, ["axis", "right", "declined", "wrong"], [], rows) if rows else BulletList(title, [])
+    if others:
+        yield f"Nothing depends on {listed(others, 'or')}." if findings else f"The axes were {listed(others, 'and')}."
+    for finding in findings:
+        if finding.kind is FindingKind.UNSUPPORTED and not finding.clauses:
+            yield f"Declined: {finding.reason}"
+    if coverage.errors:
+        rows = [
+            [name, f"{error:.1e}", f"{of_torch:.1e}"] for name, (error, of_torch) in sorted(coverage.errors.items())
+        ]
+        yield Grid("Largest error against float64, as a share of the result", ["result"], ["kernel", "torch"], rows)
+
+
+def outline(result: CheckResult, build_words: Sequence[str]) -> Iterator[Part]:
+    """`build_words` are the options that choose the build in a command."""
+    yield Heading(_headline(result))
+    yield f"torch {result.torch}, seed {result.seed}"
+    for finding in sorted(result.findings, key=lambda finding: not counts_against(finding, result)):
+        if finding.kind is FindingKind.FAILED or counts_against(finding, result):
+            yield from _fault(finding, result, build_words)
+    for op, coverage in result.coverage.items():
+        yield from _summary(op, coverage, [finding for finding in result.findings if finding.case.op == op])

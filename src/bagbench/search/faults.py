@@ -1,0 +1,258 @@
+"""Searches one benchmark for the cases that fail, and for those that are declined.
+
+The search finds a simple case that passes, and then tries every axis's boundary values from there, and then random
+cases. Whatever does not pass, and lies in no known region, is shrunk towards the passing case and becomes a finding.
+"""
+
+import random
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from bagbench.model.case import Case
+from bagbench.model.finding import Clause, Coverage, Finding, FindingKind
+from bagbench.model.parameters import Point
+from bagbench.model.values import Value
+from bagbench.search.conditions import one_of, spelled
+from bagbench.search.shrinking import Region, changed_axes, region_around, shrink
+from bagbench.search.space import CaseSpace
+
+# All are choices.
+_MOST_TRIES_FOR_A_START = 300
+_SHARE_TRIED_IN_KNOWN_REGIONS = 0.05  # A region was traced from one point, and may be smaller than it seems.
+_SHARE_OF_LARGER_CASES = 0.05
+_SMALL_BYTES = 2**21
+_MOST_REPEATS_IN_A_ROW = 200  # After so many draws without a new case, a small space is exhausted.
+
+
+class OutOfTime(Exception):
+    """The budget is spent."""
+
+
+class Attempt(NamedTuple):
+    kind: FindingKind | None  # None means that the case passed.
+    reason: str = ""
+    errors: dict[str, tuple[float, float]] = {}  # noqa: RUF012 - A tuple's field is never changed.
+    was_slow: bool = False  # Many more like it would use up the budget.
+
+
+class Examiner(Protocol):
+    def attempt(self, case: Case, in_fresh_process: bool = False) -> Attempt:
+        """Raise OutOfTime if there is no time for the case."""
+        ...
+
+    def other_side_passes(self, point: Point) -> bool | None:
+        """Tell whether the base build passes, or else torch's own function. None means that there is no other side."""
+        ...
+
+
+@dataclass
+class _Lead:
+    """A finding as far as it has been traced."""
+
+    finding: Finding
+    region: Region
+    is_slow: bool = False
+
+
+class FaultSearch:
+    def __init__(self, space: CaseSpace, examiner: Examiner, seed: int) -> None:
+        self._space = space
+        self._examiner = examiner
+        self._random = random.Random(seed)
+        self._start = space.plain
+        self._attempts: dict[str, Attempt] = {}  # The keys are case ids.
+        self._leads: list[_Lead] = []
+        self._passing_values: dict[str, set[Value]] = {name: set() for name in space.varied}
+        self._coverage = Coverage()
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [lead.finding for lead in self._leads]
+
+    @property
+    def coverage(self) -> Coverage:
+        right_values = {name: self._in_words(name, values) for name, values in self._passing_values.items() if values}
+        return replace(self._coverage, right_values=right_values)
+
+    def _in_words(self, name: str, values: set[Value]) -> str:
+        if self._space.is_size(name):
+            sizes = [value for value in values if isinstance(value, int)]
+            return f"{len(sizes)} of {min(sizes)} to {max(sizes)}" if len(sizes) > 1 else str(sizes[0])
+        return ", ".join(spelled(value) for value in self._space.boundary_values(name) if value in values)
+
+    def _count(self, case: Case, attempt: Attempt) -> None:
+        coverage = self._coverage
+        if attempt.kind is FindingKind.FAILED:
+            coverage.failed += 1
+        elif attempt.kind is FindingKind.UNSUPPORTED:
+            coverage.declined += 1
+        else:
+            coverage.passed += 1
+            for name, values in self._passing_values.items():
+                values.add(case.get(name))
+            for name, (error, of_torch) in attempt.errors.items():
+                worst, torchs_worst = coverage.errors.get(name, (0.0, 0.0))
+                coverage.errors[name] = max(error, worst), max(of_torch, torchs_worst)
+
+    def _attempt(self, point: Point) -> Attempt | None:
+        """Return None for a point that is no case."""
+        case = self._space.case(point)
+        if case is None:
+            return None
+        if case.id not in self._attempts:
+            self._attempts[case.id] = self._examiner.attempt(case)
+            self._count(case, self._attempts[case.id])
+        return self._attempts[case.id]
+
+    def _is_known(self, point: Point, kind: FindingKind | None = None) -> bool:
+        leads = [lead for lead in self._leads if lead.finding.is_repeatable and kind in (None, lead.finding.kind)]
+        return any(lead.region.contains(point) for lead in leads)
+
+    def _shows(self, kind: FindingKind, point: Point) -> bool | None:
+        """A point of another finding tells nothing, or one fault would be shrunk into another."""
+        if self._is_known(point):
+            return None
+        attempt = self._attempt(point)
+        if attempt is None or attempt.kind not in (kind, None):
+            return None
+        return attempt.kind is kind
+
+    def _passes(self, point: Point) -> bool:
+        attempt = self._attempt(point)
+        return attempt is not None and attempt.kind is None
+
+    def _draws(self) -> Iterator[Point]:
+        repeats = 0
+        while repeats < _MOST_REPEATS_IN_A_ROW:
+            is_larger = self._random.random() < _SHARE_OF_LARGER_CASES
+            point = self._space.draw(self._start, self._random, None if is_larger else _SMALL_BYTES)
+            if point is None:
+                return
+            known_cases = len(self._attempts)
+            yield point
+            repeats = 0 if len(self._attempts) > known_cases else repeats + 1
+
+    def _candidates_for_a_start(self) -> Iterator[Point]:
+        yield self._space.plain
+        yield from self._space.boundary_points(self._space.plain)
+        yield from self._draws()
+
+    def _find_start(self) -> bool:
+        """A kernel may take only some values, and every condition is a difference from a case that passes."""
+        first_of_kind: dict[FindingKind, Point] = {}
+        try:
+            for point in self._candidates_for_a_start():
+                attempt = self._attempt(point)
+                if attempt and attempt.kind is None:
+                    first_of_kind.clear()
+                    self._start = shrink(point, self._space.plain, self._passes)
+                    return True
+                if attempt and attempt.kind:
+                    first_of_kind.setdefault(attempt.kind, point)
+                if len(self._attempts) >= _MOST_TRIES_FOR_A_START or (attempt and attempt.was_slow):
+                    break
+            return False
+        finally:
+            for kind, point in first_of_kind.items():
+                self._add_lead(kind, point, changed=[])
+
+    def _add_lead(self, kind: FindingKind, point: Point, changed: list[str]) -> _Lead:
+        """A lead is a finding at once, so that the end of the budget loses nothing."""
+        case = self._space.case(point)
+        assert case
+        attempt = self._attempts[case.id]
+        region = Region(point, {name: one_of([point[name]]) for name in changed}, frozenset(changed))
+        lead = _Lead(Finding(kind, case, [], attempt.reason), region, attempt.was_slow)
+        self._set_region(lead, region)
+        self._leads.append(lead)
+        self._ask_other_side(lead)
+        return lead
+
+    def _set_region(self, lead: _Lead, region: Region) -> None:
+        case = self._space.case(region.simplest)
+        assert case
+        clauses = [Clause(name, region.rules[name].words) for name in self._space.varied if name in region.rules]
+        lead.region = region
+        lead.finding = replace(lead.finding, case=case, clauses=clauses, reason=self._attempts[case.id].reason)
+
+    def _ask_other_side(self, lead: _Lead) -> None:
+        finding = lead.finding
+        passes = self._examiner.other_side_passes(lead.region.simplest)
+        known_fault = None
+        if finding.kind is FindingKind.FAILED and not passes:
+            known_fault = finding.case.benchmark.known_fault(finding.case, finding.reason)
+        lead.finding = replace(finding, other_side_passes=passes, known_fault=known_fault)
+
+    def _is_like_an_earlier_one(self, lead: _Lead, point: Point) -> bool:
+        """Like faults need the same axes to change, or are one known fault of torch's."""
+        changed = set(changed_axes(point, self._start))
+        finding = lead.finding
+        for other in self._leads:
+            if other is lead or other.finding.kind is not finding.kind or not other.finding.is_repeatable:
+                continue
+            if other.finding.known_fault == finding.known_fault and other.region.changed <= changed:
+                return True
+        return False
+
+    def _is_repeatable(self, lead: _Lead) -> bool:
+        return self._examiner.attempt(lead.finding.case, in_fresh_process=True).kind is lead.finding.kind
+
+    def _keep_as_unrepeatable(self, lead: _Lead) -> None:
+        """A wrong result that was seen once is still wrong. One such finding stands for all."""
+        if any(not other.finding.is_repeatable for other in self._leads):
+            self._leads.remove(lead)
+        else:
+            lead.finding = replace(lead.finding, is_repeatable=False, clauses=[])
+
+    def _trace(self, kind: FindingKind, point: Point) -> None:
+        lead = self._add_lead(kind, point, changed_axes(point, self._start))
+        known_fault = lead.finding.known_fault
+        if known_fault and any(other.finding.known_fault == known_fault for other in self._leads[:-1]):
+            self._leads.remove(lead)
+            return
+        is_failure = kind is FindingKind.FAILED
+        if is_failure and not lead.is_slow and not self._is_repeatable(lead):
+            self._keep_as_unrepeatable(lead)
+            return
+
+        # While it is traced, the lead must not hide its own points from `_shows`.
+        lead.region = replace(lead.region, rules={"op": one_of([])})
+        shows = partial(self._shows, kind)
+        simplest = shrink(point, self._start, shows)
+        if self._is_like_an_earlier_one(lead, simplest):
+            self._leads.remove(lead)
+            return
+        changed = changed_axes(simplest, self._start)
+        region = Region(simplest, {name: one_of([simplest[name]]) for name in changed}, frozenset(changed))
+        try:
+            if not lead.is_slow:
+                region = region_around(self._space, simplest, self._start, shows, varies_all=is_failure)
+        finally:
+            self._set_region(lead, region)
+        self._ask_other_side(lead)
+
+    def _is_worth_trying(self, point: Point) -> bool:
+        leads = [lead for lead in self._leads if lead.finding.is_repeatable and lead.region.contains(point)]
+        if any(lead.is_slow for lead in leads):
+            return False
+        return not leads or self._random.random() < _SHARE_TRIED_IN_KNOWN_REGIONS
+
+    def _explore(self, point: Point) -> None:
+        attempt = self._attempt(point) if self._is_worth_trying(point) else None
+        if attempt and attempt.kind and not self._is_known(point, attempt.kind):
+            self._trace(attempt.kind, point)
+
+    def run(self) -> None:
+        """Search until the examiner has no more time, or there is nothing more to learn."""
+        with suppress(OutOfTime):
+            if not self._find_start():
+                return
+            self._explore(self._space.plain)
+            for point in self._space.boundary_points(self._start):
+                self._explore(point)
+            self._coverage.has_tried_all_boundaries = True
+            for point in self._draws():
+                self._explore(point)
