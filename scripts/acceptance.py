@@ -45,12 +45,13 @@ PARTS = {
         "pytest": 25,
         "capture": 30,
         "explain": 45,
+        "check": 60,
         "place": 30,
         "axes": 45,
         "published": 25,
         "selfcheck": 55,
-        "sweeps": 100,
-        "nightly": 110,
+        "sweeps": 70,
+        "nightly": 80,
     },
 }
 LIMITS = {step: seconds for steps in PARTS.values() for step, seconds in steps.items()}
@@ -170,6 +171,23 @@ class Steps:
         ]
         require(list(frame["status"]) == ["measured", "measured", "failed"], "only the wrong kernel should fail")
         require("wrong result" in frame["reason"][2], "the wrong kernel did not fail its check")
+
+    def check(self) -> None:
+        kernels = INPUTS / "judged_kernels.py"
+        findings = self.folder / "check.json"
+        held = f"device={self.device}", "mode=sum", "dtype=float32", "threads=1"
+        words = "embedding_bag", f"impl={kernels}:drops_the_tail", *held, "--budget=20s", f"--json={findings}"
+        self._python("-m", "bagbench", "check", *words, expected=[1])
+        conditions = [finding["condition"] for finding in json.loads(findings.read_text())["findings"]]
+        require("dim is not a multiple of 8" in conditions, "check did not name the planted condition")
+
+        implementations = f"impl=eager,{kernels}:on_another_stream,{kernels}:replays"
+        case = "embedding_bag", "bags=8192", f"device={self.device}", implementations
+        frame = self._run("audit", *case, "--processes", 1, expected=[1])
+        require(list(frame["status"]) == ["measured", "measured", "failed"], "only the replaying kernel should fail")
+        ratio = frame["median"][1] / frame["median"][0]
+        self.lines.append(f"The kernel on another stream takes {ratio:.2f} times as long as torch's own.")
+        require(ratio > 0.8, "work on another stream escaped the clock")
 
     def same(self) -> None:
         require("faster" not in self._ab_of_three("same", expected=0).values(), "a build was faster than itself")

@@ -33,6 +33,12 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{ending}"
 
 
+def listed(words: Sequence[str], conjunction: str) -> str:
+    """Join words as a sentence does, as in "a, b or c"."""
+    *others, last = words or [""]
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
 def format_share(share: float) -> str:
     return f"{100 * share:.4g}%"
 

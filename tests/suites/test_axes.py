@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from support import random_cases
 from support.faults import plant, with_gradient
 from support.helpers import ROOT, planted
 
@@ -32,7 +33,7 @@ def settings_put_back():
 
 
 def case_of(op="embedding_bag", **axes):
-    return RULES["case_of"](op, SMALL | ({} if "ids_shape" in axes else {"lookups": 400}) | axes)
+    return random_cases.case_of(op, SMALL | ({} if "ids_shape" in axes else {"lookups": 400}) | axes)
 
 
 def passing(**changes):
@@ -106,9 +107,9 @@ KERNELS = {
 def test_a_kernel_that_gets_the_axis_wrong_fails(monkeypatch, name, dtype):
     axes, fault = KERNELS[name]
     case = case_of(**axes, dtype=dtype)
-    assert (case.benchmark.why_invalid(case), RULES["problem_of"](case)) == (None, None)
+    assert (case.benchmark.why_invalid(case), random_cases.problem_of(case)) == (None, None)
     plant(monkeypatch, fault)
-    assert RULES["problem_of"](case).startswith("failed: wrong result")
+    assert random_cases.problem_of(case).startswith("failed: wrong result")
 
 
 @pytest.mark.parametrize("op", ["embedding", "embedding_bag", "dlrm"])
@@ -125,16 +126,16 @@ def test_a_kernel_that_gets_the_axis_wrong_fails(monkeypatch, name, dtype):
 )
 def test_an_optimizer_that_differs_fails(monkeypatch, op, optimizer, sparse, name, changes):
     case, real = case_of(op, optimizer=optimizer, sparse=sparse, phase="step"), getattr(torch.optim, name)
-    assert RULES["problem_of"](case) is None
+    assert random_cases.problem_of(case) is None
     monkeypatch.setattr(torch.optim, name, lambda tables, **options: real(tables, **options | changes))
-    assert RULES["problem_of"](case).startswith("failed: wrong result")
+    assert random_cases.problem_of(case).startswith("failed: wrong result")
 
 
 def test_a_gradient_that_was_not_coalesced_fails(monkeypatch):
     case = case_of(sparse=True, coalesce=True, phase="backward")
-    assert RULES["problem_of"](case) is None
+    assert random_cases.problem_of(case) is None
     monkeypatch.setattr(lookups, "coalesced", lambda *gradients: gradients)
-    assert "should be coalesced" in RULES["problem_of"](case)
+    assert "should be coalesced" in random_cases.problem_of(case)
 
 
 @pytest.mark.parametrize(("impl", "operator"), [("indexing", "aten::index"), ("index_select", "aten::index_select")])
@@ -156,9 +157,9 @@ def test_a_rule_names_exactly_what_torch_rejects():
 
 
 def test_random_sound_cases_pass_but_for_torchs_known_faults():
-    cases = (case for case in map(RULES["random_case"], range(150)) if not RULES["may_crash"](case))
-    problems = ((case, RULES["problem_of"](case)) for case in cases)
-    assert [(case.id, text) for case, text in problems if text and not RULES["known_cause"](case, text)] == []
+    cases = (case for case in map(random_cases.random_case, range(150)) if not random_cases.may_crash(case))
+    problems = ((case, random_cases.problem_of(case)) for case in cases)
+    assert [(case.id, text) for case, text in problems if text and not case.benchmark.known_fault(case, text)] == []
 
 
 @pytest.mark.skipif(not torch.__version__.startswith("2.13.0"), reason="another release may have mended them")
@@ -170,7 +171,7 @@ def test_random_sound_cases_pass_but_for_torchs_known_faults():
     ],
 )
 def test_torchs_known_wrong_results_are_found(axes):
-    assert RULES["problem_of"](case_of(**axes)).startswith("failed: wrong result")
+    assert random_cases.problem_of(case_of(**axes)).startswith("failed: wrong result")
 
 
 def test_the_shares_of_padding_and_hot_ids_are_as_asked():

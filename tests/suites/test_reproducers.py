@@ -1,13 +1,12 @@
 """A case's stand-alone script is short, and makes the very calls that bagbench times."""
 
 import ast
-import runpy
 import sys
 from contextlib import ExitStack
 
 import pytest
 import torch
-from support.helpers import ROOT
+from support import random_cases
 from support.own_code import kernel, sweep_in
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -16,7 +15,6 @@ from bagbench.engine.worker.process_state import ProcessState
 from bagbench.model.case import Case
 from bagbench.render.script import reproducer
 
-RULES = runpy.run_path(str(ROOT / "scripts" / "check_rules.py"))
 SMALL = {"rows": 50, "dim": 8, "bags": 6, "bag_size": 3, "lookups": 24, "tables": 2, "batches": 2}
 CASES = [
     ("embedding_bag", {}),
@@ -128,7 +126,7 @@ def assert_same_calls(case):
 
 
 def small_case(op, axes):
-    return RULES["case_of"](op, SMALL | axes)
+    return random_cases.case_of(op, SMALL | axes)
 
 
 @pytest.mark.parametrize("case", [small_case(*entry) for entry in CASES], ids=lambda case: case.id)
@@ -138,9 +136,9 @@ def test_a_script_has_the_operators_inputs_and_results_of_the_timed_calls(case):
 
 def test_the_scripts_of_random_cases_make_the_timed_calls():
     for seed in range(25):
-        axes = RULES["random_case"](seed).to_dict()
+        axes = random_cases.random_case(seed).to_dict()
         case = Case(axes | {"batches": 2})
-        if RULES["may_crash"](case) or RULES["problem_of"](case):
+        if random_cases.may_crash(case) or random_cases.problem_of(case):
             continue  # Only a case that was timed gets a script.
         with ExitStack() as undo:
             undo.callback(ProcessState.current().restore)

@@ -10,6 +10,7 @@ import click
 
 from bagbench.cli.ab import ab_command
 from bagbench.cli.bisect import bisect_command
+from bagbench.cli.check import check_command
 from bagbench.cli.compare import compare_command
 from bagbench.cli.explain import explain_command
 from bagbench.cli.export import export_command
@@ -84,6 +85,7 @@ def main() -> None:
 for command in (
     run_command,
     time_command,
+    check_command,
     list_command,
     compare_command,
     ab_command,

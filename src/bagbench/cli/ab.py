@@ -11,6 +11,7 @@ from bagbench.cli.options import (
     sweep_options,
     words_argument,
 )
+from bagbench.cli.outputs import point_to_check
 from bagbench.cli.sides import side_options
 from bagbench.cli.verdicts import reports_verdicts
 from bagbench.judge.thresholds import Thresholds
@@ -46,4 +47,5 @@ def ab_command(
     """
     from bagbench.workflows.ab import measure_pair
 
+    point_to_check(sweep)
     return measure_pair(sweep, sides, settings, thresholds, budget, out_dir)

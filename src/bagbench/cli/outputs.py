@@ -14,6 +14,7 @@ import click
 from bagbench.cli.options import PATH, Command, with_options
 from bagbench.errors import InputError
 from bagbench.files import ensure_writable, is_stream, refuse_overwriting
+from bagbench.model.sweep import Sweep
 from bagbench.render.publishing import Writers, write_each
 from bagbench.render.publishing import conclude as conclude
 
@@ -94,6 +95,15 @@ def pasteable(parts: "Iterable[Part]", is_whole: bool = False) -> str:
     typed = shlex.join(["bagbench", *click.get_current_context().meta[ARGUMENTS]])
     listed.insert(opening, CodeBlock("Command", typed, "sh"))
     return to_markdown(listed, None if is_whole else COMMENT_LIMIT)
+
+
+def point_to_check(sweep: Sweep) -> None:
+    """Say, before a user's kernel is timed, that it is checked only on the sweep's cases."""
+    from bagbench.render.findings import pointer_to_check
+
+    counterparts = [case for of_variant in sweep.counterparts.values() for case in of_variant.values()]
+    if line := pointer_to_check([*counterparts, *sweep.cases]):
+        click.echo(line, err=True)
 
 
 def verdict_writers(verdicts: "VerdictSet") -> Writers:

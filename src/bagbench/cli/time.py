@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from bagbench.cli.options import settings_options, sweep_options, words_argument
-from bagbench.cli.outputs import Outputs, output_options
+from bagbench.cli.outputs import Outputs, output_options, point_to_check
 from bagbench.cli.run import RunView, build_options, measure_and_show, view_options
 from bagbench.limits import MOST_PROCESSES
 from bagbench.model.settings import Settings
@@ -38,4 +38,5 @@ def time_command(
     For example: bagbench time embedding_bag rows=1e6 dim=128 dtype=float32,bfloat16
     """
     settings = replace(settings, max_time=_SECONDS_IN_A_PROCESS * settings.processes)
+    point_to_check(sweep)
     measure_and_show(sweep, settings, view, outputs, out, None, build, index_url)

@@ -2,12 +2,14 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from bagbench.formats.findings import typed_values
 from bagbench.judge.findings import counts_against, too_little_tried
+from bagbench.model.case import Case
 from bagbench.model.finding import CheckResult, Coverage, Finding, FindingKind
+from bagbench.model.variant import Variant
 from bagbench.render.outline import BulletList, CodeBlock, Grid, Heading, Part
 from bagbench.sweeps.words import words_of
 from bagbench.units import listed, plural
@@ -27,14 +29,27 @@ def _headline(result: CheckResult) -> str:
     return f"No {'other ' if known else ''}fault in {tried}{of_which}.{besides}"
 
 
-def command_for(finding: Finding, build_words: Sequence[str]) -> str:
+def command_for(finding: Finding, build: Variant) -> str:
     """`time` checks and audits a case before it times it. A rare fault needs the many cases of `check`."""
     values = typed_values(finding.case, Path.cwd())
     op = values.pop("op")
     if not finding.is_repeatable:
         values = {axis: value for axis, value in values.items() if axis in finding.case.code}
     words = words_of({axis: [value] for axis, value in values.items()})
-    return shlex.join(["bagbench", "time" if finding.is_repeatable else "check", op, *words, *build_words])
+    if build.build:
+        words += ["--build", build.build]
+    variables = ["env", *(f"{name}={value}" for name, value in build.variables.items())] if build.variables else []
+    return shlex.join([*variables, "bagbench", "time" if finding.is_repeatable else "check", op, *words])
+
+
+def pointer_to_check(cases: Iterable[Case]) -> str | None:
+    """Return a line for the commands that time a user's kernel, or None if no case has one."""
+    case = next((case for case in cases if case.code and not case.is_users_own), None)
+    if case is None:
+        return None
+    values = typed_values(case, Path.cwd())
+    command = shlex.join(["bagbench", "check", case.op, *(f"{axis}={values[axis]}" for axis in case.code)])
+    return f"The kernel is checked only on these cases. To try it on many others: {command}"
 
 
 def _whose(finding: Finding, result: CheckResult) -> str | None:
@@ -47,12 +62,12 @@ def _whose(finding: Finding, result: CheckResult) -> str | None:
     return None if finding.other_side_passes else "torch's own function does not pass this case either."
 
 
-def _fault(finding: Finding, result: CheckResult, build_words: Sequence[str]) -> Iterator[Part]:
+def _fault(finding: Finding, result: CheckResult, build: Variant) -> Iterator[Part]:
     verb = "fails" if finding.kind is FindingKind.FAILED else "is no longer supported"
     where = "where " if finding.clauses else ""
     lines = [finding.reason, _whose(finding, result)]
     yield BulletList(f"{finding.case.op} {verb} {where}{finding.condition}", list(filter(None, lines)))
-    yield CodeBlock("To see it again", command_for(finding, build_words), "sh")
+    yield CodeBlock("To see it again", command_for(finding, build), "sh")
 
 
 def _by_axis(findings: Sequence[Finding], kind: FindingKind) -> dict[str, list[str]]:
@@ -88,12 +103,11 @@ def _summary(op: str, coverage: Coverage, findings: Sequence[Finding]) -> Iterat
         yield Grid("Largest error against float64, as a share of the result", ["result"], ["kernel", "torch"], rows)
 
 
-def outline(result: CheckResult, build_words: Sequence[str]) -> Iterator[Part]:
-    """`build_words` are the options that choose the build in a command."""
+def outline(result: CheckResult, build: Variant) -> Iterator[Part]:
     yield Heading(_headline(result))
     yield f"torch {result.torch}, seed {result.seed}"
     for finding in sorted(result.findings, key=lambda finding: not counts_against(finding, result)):
         if finding.kind is FindingKind.FAILED or counts_against(finding, result):
-            yield from _fault(finding, result, build_words)
+            yield from _fault(finding, result, build)
     for op, coverage in result.coverage.items():
         yield from _summary(op, coverage, [finding for finding in result.findings if finding.case.op == op])

@@ -1,4 +1,4 @@
-"""Finds the simplest rule that tells the values of one axis at which something shows from those at which it does not."""
+"""Finds the simplest rule for the values of one axis at which something shows."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple

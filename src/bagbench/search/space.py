@@ -70,7 +70,7 @@ class CaseSpace:
         return case if _bytes_of(case) <= max(most_bytes or self._most_bytes, self._least_room) else None
 
     def _enabled(self, point: Point, name: str, start: Point) -> Point | None:
-        """Some values are valid, or mean something, only beside a change of one or two other axes. Find such a change."""
+        """Find the change of up to two other axes beside which this value is valid, and means something."""
         others = [other for other in self.varied if other != name and not self.is_size(other)]
         changes = [(other, value) for other in others for value in self._boundaries[other] if value != start[other]]
         for count in (0, 1, 2):

@@ -180,9 +180,9 @@ def check(
 ) -> "pd.DataFrame":
     """Find where a kernel, a benchmark or a build is wrong, and return a row for each finding.
 
-    An axis that is given, as in `check("embedding_bag", impl="mine.py:my_bag")`, is held to those values, and the others
-    are explored. `budget` is in seconds. `attrs["tried"]` counts the cases, and `attrs["warnings"]` says if they were
-    too few.
+    An axis that is given, as in `check("embedding_bag", impl="mine.py:my_bag")`, is held to those values, and the
+    others are explored. `budget` is in seconds. `attrs["tried"]` counts the cases, and `attrs["warnings"]` says if they
+    were too few.
     """
     if not (isinstance(budget, int | float) and 0 < budget <= LONGEST_BUDGET):
         raise InputError(f"budget: {budget!r} is not a time. Give seconds above 0, and up to {LONGEST_BUDGET:,.0f}.")

@@ -1,0 +1,93 @@
+"""Measures what the audit of a user's kernel costs, and which rare faults it catches. Use an otherwise idle machine.
+
+python scripts/kernel_quality.py [cost] [rare] [rarer]
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+KERNELS = """
+import itertools
+import torch.nn.functional as F
+torchs_itself = F.embedding_bag
+def wrong_once_in(period):
+    calls = itertools.count(1)
+    def kernel(*arguments, **options):
+        output = F.embedding_bag(*arguments, **options)
+        return output * 0 if next(calls) % period == 0 else output
+    return kernel
+wrong_in_200 = wrong_once_in(200)
+wrong_in_1000 = wrong_once_in(1000)
+"""
+# A worker with this file on its path builds a kernel's case as it builds torch's own, without an auditor.
+WITHOUT_AUDIT = """
+import importlib.abc, sys, types
+class Finder(importlib.abc.MetaPathFinder):
+    def find_spec(self, name, *_):
+        if name == "bagbench.suites.embeddings.auditing":
+            from bagbench.suites.embeddings.checking.plan import CheckedLookups
+            sys.modules[name + ".auditor"] = types.SimpleNamespace(AuditedLookups=CheckedLookups)
+sys.meta_path.insert(0, Finder())
+"""
+SMALL = ["embedding_bag", "rows=20000", "dim=32", "bags=128"]
+SIX_CASES = ["embedding_bag", "rows=1000,100000", "phase=forward,backward,step"]
+
+
+def compare(folder: Path, words: list[str], kernel: str, variables: dict[str, str]) -> tuple[float, list[str]]:
+    """Return the seconds that `ab` took, and its verdicts."""
+    command = [sys.executable, "-m", "bagbench", "ab", *words, f"--new-set=impl=mine.py:{kernel}", "--json=v.json"]
+    start = time.monotonic()
+    subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True)
+    seconds = time.monotonic() - start
+    verdicts = folder / "v.json"
+    cases = json.loads(verdicts.read_text())["cases"]
+    verdicts.unlink()
+    return seconds, [case["verdict"] for case in cases]
+
+
+def cost(folder: Path) -> None:
+    site = folder / "site"
+    site.mkdir()
+    (site / "sitecustomize.py").write_text(WITHOUT_AUDIT)
+    unaudited = {"PYTHONPATH": os.pathsep.join([str(site), os.environ.get("PYTHONPATH", "")])}
+    for words, trials in ((SMALL, 5), (SIX_CASES, 3)):
+        with_audit = []
+        without_audit = []
+        verdicts = Counter()
+        for _ in range(trials):
+            seconds, of_trial = compare(folder, words, "torchs_itself", {})
+            with_audit.append(seconds)
+            verdicts.update(of_trial)
+            without_audit.append(compare(folder, words, "torchs_itself", unaudited)[0])
+        added = statistics.median(with_audit) / statistics.median(without_audit) - 1
+        print(f"{' '.join(words)}: the audit adds {added:.0%}; {dict(verdicts)}")
+        for name, times in (("with", with_audit), ("without", without_audit)):
+            print(f"  {name}: {', '.join(f'{seconds:.1f}' for seconds in times)} s", flush=True)
+
+
+def _catches(folder: Path, kernel: str, trials: int) -> None:
+    caught = sum(compare(folder, SMALL, kernel, {})[1] == ["failed"] for _ in range(trials))
+    print(f"{kernel}: caught in {caught} of {trials}", flush=True)
+
+
+def rare(folder: Path) -> None:
+    _catches(folder, "wrong_in_200", 20)
+
+
+def rarer(folder: Path) -> None:
+    _catches(folder, "wrong_in_1000", 10)
+
+
+if __name__ == "__main__":
+    checks = {check.__name__: check for check in (cost, rare, rarer)}
+    with tempfile.TemporaryDirectory() as name:
+        Path(name, "mine.py").write_text(KERNELS)
+        for chosen in sys.argv[1:] or checks:
+            checks[chosen](Path(name))
