@@ -28,7 +28,7 @@ from bagbench import load_results
 ROOT = Path(__file__).resolve().parents[1]
 INPUTS = ROOT / "scripts" / "acceptance_inputs"
 TRACE = ROOT / "tests" / "data" / "traces" / "trace_t24_bs512.pt.gz"
-# These are the seconds that each step may take, 465 in a part. What a step leaves over goes to those after it.
+# The seconds that each step may take, 465 in a part. What a step leaves over goes to those after it.
 PARTS = {
     "core": {
         "clocks": 35,
@@ -59,7 +59,10 @@ PUBLISHED = {
     "embedding_bag": "162 µs before pytorch#167834 and 106 µs after it, on an H100, in a dtype that is not known",
     "embedding": "136 µs before pytorch#151612 and 36 µs after it",
 }
-UNTOUCHED, DOUBLED, EVERY_FIFTH = 100_000, 100_001, 100_002  # A planted kernel knows its case by the table's rows.
+# A planted kernel knows its case by the table's rows.
+UNTOUCHED = 100_000
+DOUBLED = 100_001
+EVERY_FIFTH = 100_002
 PLANTED = f"""
 import sys
 if any(word.endswith("boot.py") for word in sys.orig_argv):
@@ -264,7 +267,8 @@ class Steps:
         self._bagbench("place", TRACE, "--devices=2", placements, "--device", self.device, "--processes=2")
 
     def axes(self) -> None:
-        self._python("scripts/check_rules.py", 300, self.device)
+        self._python("scripts/check_rules.py")
+        self._bagbench("check", "embedding_bag", f"device={self.device}", "--budget=25s")
 
     def published(self) -> None:
         for row in self._run("published", "--sweep", INPUTS / "published.toml", "--processes", 1).itertuples():

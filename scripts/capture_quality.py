@@ -53,7 +53,9 @@ class Dlrm(nn.Module):
         return features
 
     def forward(self, features: list) -> torch.Tensor:
-        return self.top(torch.cat([table(*own) for table, own in zip(self.tables, features, strict=True)], 1))
+        return self.top(
+            torch.cat([table(*arguments) for table, arguments in zip(self.tables, features, strict=True)], 1)
+        )
 
 
 class Transformer(nn.Module):
@@ -65,9 +67,8 @@ class Transformer(nn.Module):
         self.optimizer = torch.optim.AdamW(self.parameters())
 
     def batch(self, random: np.random.Generator) -> torch.Tensor:
-        return skewed(random, 30_000, 16, 128) * (
-            torch.arange(128) < torch.from_numpy(random.integers(40, 129, (16, 1)))
-        )
+        is_token = torch.arange(128) < torch.from_numpy(random.integers(40, 129, (16, 1)))
+        return torch.where(is_token, skewed(random, 30_000, 16, 128), 0)
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         return self.layer(self.tokens(ids) + self.places(torch.arange(128).expand_as(ids)))
@@ -85,10 +86,10 @@ def train(model: nn.Module, batches: list, context: object) -> float:
 
 def own_calls(model: nn.Module, batches: list) -> dict:
     calls = defaultdict(list)
-    tables = [own for own in model.modules() if isinstance(own, nn.Embedding | nn.EmbeddingBag)]
+    tables = [module for module in model.modules() if isinstance(module, nn.Embedding | nn.EmbeddingBag)]
     hooks = [
-        own.register_forward_pre_hook(lambda m, given: calls[len(m.weight)].append(partial(m, *given)))
-        for own in tables
+        table.register_forward_pre_hook(lambda m, given: calls[len(m.weight)].append(partial(m, *given)))
+        for table in tables
     ]
     for batch in batches:
         model(batch)
@@ -117,8 +118,8 @@ def measure(model: nn.Module, sweep: Path) -> None:
         ours = build(case).calls
         turns = [(seconds(theirs[case["rows"]]), seconds(ours)) for _ in range(15)]
         ratio = statistics.median(b / a for a, b in turns)
-        own = statistics.median(a for a, _ in turns)
-        print(f"  {case['rows']:,} rows: the model takes {own * 1e6:.0f} µs, and the sweep {ratio:.2f} times that")
+        seconds = statistics.median(a for a, _ in turns)
+        print(f"  {case['rows']:,} rows: the model takes {seconds * 1e6:.0f} µs, and the sweep {ratio:.2f} times that")
     words = ["run", "--sweep", sweep, "--processes", "1", "--out", sweep.with_suffix(".json")]
     done = subprocess.run([sys.executable, "-m", "bagbench", *words], capture_output=True, text=True)
     print(f"  the sweep exits {done.returncode}: {re.findall(r'.* cases measured[^;]*', done.stdout + done.stderr)}")

@@ -76,7 +76,13 @@ def main(device: str) -> int:
         judge = times[JUDGE[device]]
         is_off = abs(times["bagbench"] - judge) > TOLERANCE * judge + SLACK_SECONDS[device]
         disagreements += is_off
-        print(*(f"{1e6 * seconds:18.1f}" for seconds in times.values()), "", case.id, "DISAGREES" * is_off, flush=True)
+        print(
+            *(f"{1e6 * seconds:18.1f}" for seconds in times.values()),
+            "",
+            case.id,
+            "DISAGREES" if is_off else "",
+            flush=True,
+        )
     return int(disagreements > 0)
 
 

@@ -104,7 +104,7 @@ def release(scratch: Path) -> None:
     seconds = {name: [] for name in jobs}
     for turn in range(2):
         paths = {name: scratch / f"{name}.json" for name in jobs}
-        for name in [*jobs][turn:] + [*jobs][:turn]:
+        for name in reversed(jobs) if turn else jobs:
             folder, sweep = jobs[name]
             words = [*PYTEST, "benchmarks", f"--sweep={sweep}", f"--out={paths[name]}"]
             seconds[name].append(cost(["env", f"PYTHONPATH={folder / 'src'}", *words], folder)[0])
@@ -112,8 +112,8 @@ def release(scratch: Path) -> None:
         verdicts = compare_runs(paths[RELEASE], paths["here"]).dropna(subset="ratio")
         level = statistics.geometric_mean(verdicts["ratio"])
         print(f"  against the release's run: {verdicts['verdict'].value_counts().to_dict()}, {level:.3f} in the mean")
-    for name, own in seconds.items():
-        print(f"{name}: {sum(own) / sum(seconds[RELEASE]):.2f} times the release's time")
+    for name, times in seconds.items():
+        print(f"{name}: {sum(times) / sum(seconds[RELEASE]):.2f} times the release's time")
 
 
 def quick(scratch: Path) -> None:

@@ -71,10 +71,10 @@ def steps() -> None:
     placed = []
     for seed in range(3):
         starts = np.random.default_rng(100 + seed).integers(5, NIGHTS - 4, len(cases))
-        found = history(seed, cases, np.where(np.arange(NIGHTS)[:, None] >= starts, 1.15, 1.0))
-        caught += list(found.frame["verdict"] == "slower")
+        judged = history(seed, cases, np.where(np.arange(NIGHTS)[:, None] >= starts, 1.15, 1.0))
+        caught += list(judged.frame["verdict"] == "slower")
         for case, start in zip(cases, starts, strict=True):
-            placed.append([abs(change.start - start) <= 1 for change in found.trends[case.id].changes] == [True])
+            placed.append([abs(change.start - start) <= 1 for change in judged.trends[case.id].changes] == [True])
     print(f"a 15% step: {np.mean(caught):.1%} of {len(caught)} caught, {np.mean(placed):.1%} placed to within a night")
 
 
@@ -82,8 +82,8 @@ def flat() -> None:
     cases = copies(200)
     alarms = 0
     for seed in range(20):
-        found = history(seed, cases, np.ones((NIGHTS, len(cases))))
-        alarms += bool(found.changes()) or bool(found.frame["verdict"].isin(["slower", "faster"]).any())
+        judged = history(seed, cases, np.ones((NIGHTS, len(cases))))
+        alarms += bool(judged.changes()) or bool(judged.frame["verdict"].isin(["slower", "faster"]).any())
     print(f"flat histories of 200 cases: {alarms} of 20 with an alarm")
 
 
@@ -122,7 +122,7 @@ def year() -> None:
         runs.mkdir()
         for first, end in ((0, 36), (36, 365)):
             for number in range(first, end):
-                document = documents[12 * (number >= 340) + random.integers(12)]
+                document = documents[(12 if number >= 340 else 0) + random.integers(12)]
                 day = date(2026, 1, 1) + timedelta(number)
                 document["datetime"] = f"{day}T02:00:00+00:00"
                 document["bagbench"]["id"] = str(number)

@@ -67,8 +67,8 @@ def kernels(folder: Path) -> None:
         budget = "--base-set impl=kernels.py:plain" if name == "slower" else "--budget 5s"
         bagbench(folder, f"ab --sweep sweep.toml --new-set impl=kernels.py:{name} --json v.json {budget}")
         for case in json.loads((folder / "v.json").read_text())["cases"]:
-            found = {"time": case, **case.get("metrics", {})}
-            print("  ", *(f"{key}: {own['verdict']} {own['ratio'] or 0:.3f}" for key, own in found.items()))
+            verdicts = {"time": case, **case.get("metrics", {})}
+            print("  ", *(f"{key}: {entry['verdict']} {entry['ratio'] or 0:.3f}" for key, entry in verdicts.items()))
 
 
 def memory(folder: Path) -> None:

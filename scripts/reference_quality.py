@@ -143,12 +143,14 @@ def cost_beside_two_runs(reference: str, _successor: str) -> None:
 
 
 def _of_500_cases(run: Run, processes: int | None) -> Run:
-    shapes = [replace(own, replicates=own.replicates[:processes]) for own in run.outcomes.values()]
-    copies = (
-        replace(own := shapes[n % len(shapes)], case=Case({**own.case, "seed": n // len(shapes)})) for n in range(500)
-    )
-    references = tuple(_of_500_cases(own, processes) for own in run.references)
-    return replace(run, outcomes={own.case.id: own for own in copies}, references=references)
+    shapes = [replace(outcome, replicates=outcome.replicates[:processes]) for outcome in run.outcomes.values()]
+    outcomes = {}
+    for number in range(500):
+        seed, place = divmod(number, len(shapes))
+        case = Case({**shapes[place].case, "seed": seed})
+        outcomes[case.id] = replace(shapes[place], case=case)
+    references = tuple(_of_500_cases(reference, processes) for reference in run.references)
+    return replace(run, outcomes=outcomes, references=references)
 
 
 def _year(reference: str, processes: int | None) -> None:

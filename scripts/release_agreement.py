@@ -78,9 +78,9 @@ def main(folder: Path) -> int:
             ratios[case.id].append(ratio(old, new, case, cores))
         old.close()
         new.close()
-    changes = {case_id: statistics.geometric_mean(found) - 1 for case_id, found in ratios.items()}
-    for case_id, found in ratios.items():
-        print(f"{changes[case_id]:+.1%} ±{2 * statistics.stdev(found) / PAIRS**0.5:.1%}  {case_id}")
+    changes = {case_id: statistics.geometric_mean(of_pairs) - 1 for case_id, of_pairs in ratios.items()}
+    for case_id, of_pairs in ratios.items():
+        print(f"{changes[case_id]:+.1%} ±{2 * statistics.stdev(of_pairs) / PAIRS**0.5:.1%}  {case_id}")
     return int(max(map(abs, changes.values())) > LIMIT)
 
 

@@ -38,13 +38,13 @@ if __name__ == "__main__":
         (folder / "sweep.toml").write_text(SWEEP)
         builds = [f"./build{number}" for number in range(8)]
         for number, build in enumerate(builds):
-            plant = f'PYTHONPATH="{folder}" ' * (number >= FIRST_SLOWER)
+            plant = f'PYTHONPATH="{folder}" ' if number >= FIRST_SLOWER else ""
             (folder / build).write_text(f'#!/bin/sh\n{plant}exec "{sys.executable}" "$@"\n')
             (folder / build).chmod(0o755)
         options = ["--sweep", "sweep.toml", "--json", "found.json"]
         subprocess.run([sys.executable, "-m", "bagbench", "bisect", *builds, *options], cwd=folder)
-        found = json.loads((folder / "found.json").read_text())
+        result = json.loads((folder / "found.json").read_text())
     seconds = time.monotonic() - start
     truth = {"embedding": None, "embedding_bag": builds[FIRST_SLOWER]}
-    right = sum(case["first_slower"] == truth[case["case"]["op"]] for case in found["cases"])
-    print(f"{right} of {len(found['cases'])} right, in {found['comparisons']} comparisons and {seconds:.0f} s")
+    right = sum(case["first_slower"] == truth[case["case"]["op"]] for case in result["cases"])
+    print(f"{right} of {len(result['cases'])} right, in {result['comparisons']} comparisons and {seconds:.0f} s")

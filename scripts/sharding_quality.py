@@ -44,7 +44,7 @@ def place() -> None:
     rows = random.lognormal(9, 1.5, TABLES).astype(int) + 100
     means = random.lognormal(1, 1.2, TABLES)
     lengths = random.poisson(means[:, None], (TABLES, BATCH))
-    ids = [random.zipf(1.1, own.sum()) * 7919 % count for count, own in zip(rows, lengths, strict=True)]
+    ids = [random.zipf(1.1, bags.sum()) * 7919 % count for count, bags in zip(rows, lengths, strict=True)]
     folder.mkdir(parents=True, exist_ok=True)
     torch.save(
         tuple(map(torch.from_numpy, (np.concatenate(ids), np.cumsum([0, *lengths.flat]), lengths))), folder / "trace.pt"
@@ -60,15 +60,15 @@ def ab() -> None:
     words = ["dlrm", "tables=4", "rows=1e5", "bags=1024", "bag_size=100", "ranks=2", "--json", "v.json"]
     for factor in (1.2, 1.0) * REPEATS:
         with tempfile.TemporaryDirectory() as name:
-            for side, own in (("base", 1.0), ("new", factor)):
+            for side, slowdown in (("base", 1.0), ("new", factor)):
                 Path(name, side).mkdir()
-                Path(name, side, "sitecustomize.py").write_text(PLANTED.format(factor=own))
+                Path(name, side, "sitecustomize.py").write_text(PLANTED.format(factor=slowdown))
             sides = [f"--{side}-env=PYTHONPATH={Path(name, side)}" for side in ("base", "new")]
             done = subprocess.run([*BAGBENCH, "ab", *words, *sides], cwd=name, capture_output=True)
             (case,) = json.loads(Path(name, "v.json").read_text())["cases"]
         metrics = {"time": case, **case["metrics"]}
-        found = ", ".join(f"{title} {own['verdict']} {own['ratio']:.3f}" for title, own in metrics.items())
-        print(f"rank 1's lookups take {factor} times as long: exit {done.returncode}, {found}", flush=True)
+        summary = ", ".join(f"{title} {entry['verdict']} {entry['ratio']:.3f}" for title, entry in metrics.items())
+        print(f"rank 1's lookups take {factor} times as long: exit {done.returncode}, {summary}", flush=True)
 
 
 if __name__ == "__main__":

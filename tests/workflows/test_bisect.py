@@ -10,7 +10,7 @@ from support import released
 from support.helpers import DATA, simulated_run, small_bags
 
 from bagbench.engine.pool import UnusableBuild
-from bagbench.judge.bisection import Finding, Problem, Result, Step, problem_of
+from bagbench.judge.bisection import BisectFinding, Problem, Result, Step, problem_of
 from bagbench.judge.comparison import Comparison
 from bagbench.model.verdict import Kind, Reason, Verdict
 
@@ -126,7 +126,7 @@ def test_an_unresolved_case_that_looks_much_slower_leaves_no_answer(bisect, fact
 
 def test_a_case_that_load_left_undecided_leaves_no_answer():
     overall = Verdict("case", Kind.INCONCLUSIVE, Reason.BUSY, ratio=1.01)
-    problem = problem_of(Finding("unresolved", overall=overall), {Step(0, 1): Result(overall)}, 1, ())
+    problem = problem_of(BisectFinding("unresolved", overall=overall), {Step(0, 1): Result(overall)}, 1, ())
     assert (problem, problem.status) == (Problem.BUSY, 3)
 
 

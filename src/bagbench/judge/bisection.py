@@ -33,7 +33,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Finding:
+class BisectFinding:
     status: str  # It is one of found, range, gradual, unresolved, not_slower and not_compared.
     good: int | None = None  # This is the last build that is not slower.
     bad: int | None = None  # This is the first build that is known to be slower.
@@ -59,20 +59,20 @@ def _status(overall: Verdict, step: Verdict, is_adjacent: bool, at_good: float, 
 
 def search(
     results: Mapping[Step, Result], builds: Sequence[int], broken: Collection[int], threshold: float
-) -> Step | Finding:
+) -> Step | BisectFinding:
     """Each build is set against the first usable one, so that small steps add up."""
     verdicts = {step: result.verdict for step, result in results.items()}
     unusable = {*broken, *(gap.build for result in results.values() for gap in result.gaps)}
     usable = [build for build in builds if build not in unusable]
     if len(usable) < 2 or any(len(result.gaps) == 2 for result in results.values()):
-        return Finding("not_compared")
+        return BisectFinding("not_compared")
     first = usable[0]
     if (overall := verdicts.get(Step(first, usable[-1]))) is None:
         return Step(first, usable[-1])
     if overall.kind is not Kind.SLOWER or overall.ratio is None:
         is_unclear = overall.kind is Kind.INCONCLUSIVE
         status = "not_compared" if overall.ratio is None else "unresolved" if is_unclear else "not_slower"
-        return Finding(status, overall=overall)
+        return BisectFinding(status, overall=overall)
     good = first
     bad = usable[-1]
     at_good = 1.0
@@ -88,7 +88,7 @@ def search(
     if (step := verdicts.get(Step(good, bad, confirms=True))) is None:
         return Step(good, bad, confirms=True)
     status = _status(overall, step, bad == good + 1, at_good, threshold) if step.ratio else "unresolved"
-    return Finding(status, good, bad, overall, step)
+    return BisectFinding(status, good, bad, overall, step)
 
 
 class Problem(Enum):
@@ -108,7 +108,7 @@ class Problem(Enum):
 
 
 def problem_of(
-    finding: Finding, results: Mapping[Step, Result], newest: int, broken: Collection[int]
+    finding: BisectFinding, results: Mapping[Step, Result], newest: int, broken: Collection[int]
 ) -> Problem | None:
     """If the newest build is broken, a case that was lost in the last one that works still counts as lost."""
     working = max((build for build in range(newest + 1) if build not in broken), default=newest)
@@ -129,7 +129,7 @@ def problem_of(
     return Problem.BUSY if finding.overall and finding.overall.reason is Reason.BUSY else None
 
 
-def search_status(findings: Iterable[Finding], problems: Iterable[Problem]) -> ExitStatus:
+def search_status(findings: Iterable[BisectFinding], problems: Iterable[Problem]) -> ExitStatus:
     compared_any = any(finding.status != "not_compared" for finding in findings)
     least = ExitStatus.OK if compared_any else ExitStatus.BAD_INPUT
     return highest([least, *(problem.status for problem in problems)])

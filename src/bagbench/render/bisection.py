@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from bagbench.judge.bisection import Finding, Gap, Problem, Result, Step, problem_of, search_status
+from bagbench.judge.bisection import BisectFinding, Gap, Problem, Result, Step, problem_of, search_status
 from bagbench.model.case import Case
 from bagbench.model.verdict import LARGE_SLOWDOWN, Verdict
 from bagbench.render.outline import BulletList, Grid, Heading, Part, shortened
@@ -35,7 +35,7 @@ def _why(gap: Gap) -> str:
 class Bisection:
     builds: Sequence[str]  # They are spelled as the user typed them.
     cases: Sequence[Case]
-    findings: dict[str, Finding]
+    findings: dict[str, BisectFinding]
     results: dict[str, dict[Step, Result]]
     broken: dict[int, str]  # Each value says why that build was stepped over.
     comparisons: int
@@ -72,13 +72,13 @@ class Bisection:
     def exit_status(self) -> int:
         return int(search_status(self.findings.values(), self.problems.values()))
 
-    def candidates(self, finding: Finding) -> list[str]:
+    def candidates(self, finding: BisectFinding) -> list[str]:
         """Return the builds of which one is the first slower."""
         if finding.status not in ("found", "range") or finding.good is None or finding.bad is None:
             return []
         return list(self.builds[finding.good + 1 : finding.bad + 1])
 
-    def words(self, finding: Finding) -> str:
+    def words(self, finding: BisectFinding) -> str:
         if finding.good is None or finding.bad is None:
             return {
                 "unresolved": "Too noisy to tell whether the last build is slower; raise --budget",

@@ -10,7 +10,7 @@ from pathlib import Path
 from bagbench.engine.builds import check_build, variant_for
 from bagbench.engine.pool import UnusableBuild, UnusableCode
 from bagbench.files import ensure_writable
-from bagbench.judge.bisection import Finding, Gap, Result, Step, search
+from bagbench.judge.bisection import BisectFinding, Gap, Result, Step, search
 from bagbench.judge.comparison import Comparison
 from bagbench.judge.run_warnings import about_load, loads_of
 from bagbench.judge.thresholds import Thresholds
@@ -103,6 +103,6 @@ class Search:
             if comparison := self._compare(step, wanted[step], folder, broken):
                 warn(list(about_load(loads_of(comparison.new.outcomes.values()))))
                 journal.add(step, _results(comparison, step))
-        findings = {case_id: state for case_id, state in states.items() if isinstance(state, Finding)}
+        findings = {case_id: state for case_id, state in states.items() if isinstance(state, BisectFinding)}
         results = {case.id: journal.of(case) for case in self.sweep.cases}
         return Bisection(self.builds, self.sweep.cases, findings, results, broken, journal.comparisons, journal.path)

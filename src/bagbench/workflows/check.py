@@ -53,7 +53,7 @@ class CheckRequest:
     timeout: float = Settings.timeout
 
 
-class _Examiner:
+class _WorkerExaminer:
     """An examiner tries one operator's cases, within that operator's part of the budget."""
 
     def __init__(self, space: CaseSpace, trials: Trials, base: Trials | None, seconds: float, bar: ProgressBar) -> None:
@@ -150,7 +150,7 @@ def run_check(request: CheckRequest, protect_inputs: Callable[[set[Path]], None]
         try:
             for place, space in enumerate(spaces):
                 seconds = (deadline + sides[0].compile_seconds - time.monotonic()) / (len(spaces) - place)
-                examiner = _Examiner(space, sides[0], sides[1] if request.base else None, seconds, bar)
+                examiner = _WorkerExaminer(space, sides[0], sides[1] if request.base else None, seconds, bar)
                 op = space.plain_case.op
                 searches[op] = FaultSearch(space, examiner, request.seed)
                 searches[op].run()

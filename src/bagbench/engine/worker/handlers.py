@@ -198,7 +198,7 @@ class Handlers:
 
     @_handle.register
     def _count_instructions(self, request: protocol.CountInstructions) -> Amount:
-        self.built.operator.first_call()  # The first call may compile, which would take hours under the instrumentation.
+        self.built.operator.first_call()  # Compiling would take hours under the instrumentation.
         counting.count(request.vgdb, self.built.next_calls(request.calls), self.built.next_calls(request.calls))
         return Amount(request.calls)
 

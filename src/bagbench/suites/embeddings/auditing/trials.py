@@ -37,7 +37,7 @@ class _Results(NamedTuple):
     weight_gradient: torch.Tensor | None
 
 
-class _Comparison(NamedTuple):
+class _Checked(NamedTuple):
     what: str
     of_kernel: Doubles
     of_torch: Doubles
@@ -101,9 +101,7 @@ class Trial:
         slots = np.searchsorted(self._rows, gradient._indices()[0].cpu().numpy()).clip(max=len(self._rows) - 1)
         return add_up(self._columns.values(gradient._values().detach()), slots, len(self._rows))
 
-    def _weight_comparison(
-        self, gradients: list[torch.Tensor], grad_output: torch.Tensor, bag: np.ndarray
-    ) -> _Comparison:
+    def _weight_comparison(self, gradients: list[torch.Tensor], grad_output: torch.Tensor, bag: np.ndarray) -> _Checked:
         """Each weight's gradient needs whole rows, so only some of the lookups are compared."""
         dim = self._table.dim
         lookups = np.arange(0, len(self._ids), math.ceil(len(self._ids) * dim / CHUNK_VALUES))
@@ -112,9 +110,9 @@ class Trial:
         products[ids == self._table.padding] = 0
         expected = Expected(products.sum(axis=1)[:, None], np.abs(products).sum(axis=1)[:, None], np.array([dim]))
         of_kernel, of_torch = (to_doubles(gradient.flatten())[lookups, None] for gradient in gradients)
-        return _Comparison("weights' gradient", of_kernel, of_torch, expected)
+        return _Checked("weights' gradient", of_kernel, of_torch, expected)
 
-    def _comparisons(self) -> Iterator[_Comparison]:
+    def _comparisons(self) -> Iterator[_Checked]:
         table = self._table
         grad_output = self._normal_rows(len(table.lengths)).to(self._call.table.device) if self._trains else None
         kernels = self._results(self._kernel, grad_output)
@@ -124,7 +122,7 @@ class Trial:
             self._ids, table.lengths, table.mode, weights, table.padding, scales_by_frequency=table.scales_by_frequency
         )
         rows = self._columns.read(rows_of(table.table.matrix, self._ids))
-        yield _Comparison("output", self._output_values(kernels), self._output_values(torchs), reference.output(rows))
+        yield _Checked("output", self._output_values(kernels), self._output_values(torchs), reference.output(rows))
         if grad_output is None:
             return
         if kernels.table_gradient is not None:
@@ -132,7 +130,7 @@ class Trial:
             terms = reference.gradient_terms(grad_outputs, rows if table.mode == "max" else None)
             expected = terms.summed_into(np.searchsorted(self._rows, self._ids), len(self._rows), skip_zeros=False)
             of_kernel, of_torch = (self._gradient_rows(results.table_gradient) for results in (kernels, torchs))
-            yield _Comparison("table's gradient", of_kernel, of_torch, expected, accumulates_in_dtype=True)
+            yield _Checked("table's gradient", of_kernel, of_torch, expected, accumulates_in_dtype=True)
         if kernels.weight_gradient is not None and torchs.weight_gradient is not None:
             yield self._weight_comparison([kernels.weight_gradient, torchs.weight_gradient], grad_output, reference.bag)
 
