@@ -20,7 +20,7 @@ _BUILT_IN = re.compile(
 )
 
 
-class Tally:
+class ProfileTotals:
     """The seconds and the calls of each part of a profile, per call of the case."""
 
     def __init__(self, calls_of_case: int) -> None:
@@ -131,8 +131,8 @@ def by_function(next_calls: Callable[[], Sequence[Call]], settle: Callable[[], o
     settle()
     light_entries = {entry.code: entry for entry in _profile(next_calls(), builtins=False)}
 
-    functions = Tally(len(warm_up))
-    natives = Tally(len(warm_up))
+    functions = ProfileTotals(len(warm_up))
+    natives = ProfileTotals(len(warm_up))
     first_lines = {}
     for entry in full_profile:
         if native := _native_name(entry):

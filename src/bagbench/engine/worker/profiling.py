@@ -13,7 +13,7 @@ import torch
 from torch.profiler import ProfilerActivity
 
 from bagbench.engine.protocol import Profile
-from bagbench.engine.worker.functions import Tally, by_function
+from bagbench.engine.worker.functions import ProfileTotals, by_function
 from bagbench.model.operator import Call
 
 _REGION = "bagbench"
@@ -62,8 +62,8 @@ def self_times(warm_up: Sequence[Call], calls: Sequence[Call], gpus: Sequence[st
         synchronize(gpus)
     events = profiler.events()
     region = next(event for event in events if event.name == _REGION and event.device_type.name == "CPU").time_range
-    operators = Tally(len(calls))
-    kernels = Tally(len(calls))
+    operators = ProfileTotals(len(calls))
+    kernels = ProfileTotals(len(calls))
     for event in _without_annotations(events):
         start = event.time_range.start
         if start < region.start or event.name == _REGION or _AUTOGRAD.fullmatch(event.name):
