@@ -17,9 +17,11 @@ from bagbench.suites.embeddings.timed.tensors import note_change
 Kernel = Callable[..., Any]
 
 
-def _torchs_bags(ids: torch.Tensor, *arguments: Any, include_last_offset: bool, **options: Any) -> torch.Tensor:
+def _torchs_bags(ids: torch.Tensor, *arguments: Any, **options: Any) -> torch.Tensor:
     """The last offset means nothing for 2-D ids, and before 2.13 it could crash torch there."""
-    return F.embedding_bag(ids, *arguments, include_last_offset=include_last_offset and ids.dim() == 1, **options)
+    if ids.dim() == 2:
+        options["include_last_offset"] = False
+    return F.embedding_bag(ids, *arguments, **options)
 
 
 def torchs_function(is_pooled: bool) -> Kernel:
