@@ -19,8 +19,7 @@ from bagbench.stats.model import Estimate, moderated
 # Each drift is a part of R's standard deviation. scripts/ablation.py shows what removing one would cost.
 RATIO_DRIFT = 0.005
 # Two builds do not suffer alike from a slower machine, so their ratio may move by this share of the reference's change.
-# Between two nights of torch 2.13.0 against 2.9.1, the machine slowed by 18%, and twelve ratios moved by 2%.
-SHARE_OF_MACHINE = 0.1
+SHARE_OF_MACHINE = 0.03
 LEAST_DRIFT = 0.01
 DRIFT_PER_NOISE = 0.3  # A share of the noise between processes does not average out.
 BLIND_DRIFT = 0.05  # A guess, for what was not measured: other hardware, no yardstick, or a lone pair's luck.
