@@ -25,6 +25,9 @@ class Examiner:
             return Attempt(FindingKind.UNSUPPORTED, "declined")
         return Attempt(FindingKind.FAILED, "wrong") if self.fails(case) else Attempt(None)
 
+    def has_time_to_trace(self):
+        return len(self.cases) < self.most - 150
+
     def other_side_passes(self, point):
         return True
 
@@ -76,7 +79,9 @@ def test_two_faults_and_a_decline_are_told_apart():
 
 
 def test_a_kernel_that_declines_the_plain_case_is_searched_from_one_that_it_takes():
-    searched, _ = search(lambda c: c["lengths"] == "uniform", declines=lambda c: c["mode"] != "max" or c["dim"] != 128)
+    searched, _ = search(
+        lambda c: c["lengths"] == "uniform", declines=lambda c: c["mode"] != "max" or c["dim"] != 128, most=1500
+    )
     assert conditions(searched) == ["lengths is uniform"]
 
 

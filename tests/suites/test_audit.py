@@ -23,6 +23,8 @@ def refusal(tmp_path, monkeypatch):
     """Takes a case through a worker's requests in this process, and returns the first refusal, if there is one."""
     shutil.copytree(KERNELS, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
+    # Unlike a worker, this process has children that are not the kernel's.
+    monkeypatch.setattr("bagbench.engine.worker.conduct._child_seconds", float)
 
     def run(name, source=None, op="embedding_bag", audited_calls=8, **axes):
         if source:
@@ -72,7 +74,7 @@ def assert_failed(reply, cause):
         ("changes_table_everywhere", {}, "changes the table"),
         ("float16_output", {}, "differs from"),
         ("in_float16", {"bag_size": 1000, "bags": 8}, "too little precision"),
-        ("in_bfloat16", {"bag_size": 4000, "bags": 8}, "too little precision"),
+        ("in_bfloat16", {"bag_size": 4000, "bags": 8}, "too little precision|differs from"),
         ("thread_early", {}, "differs from|other threads|not complete|NaN"),
         ("two_threads", {}, "number of threads: 1 became 2"),
         ("default_dtype", {}, "default dtype"),

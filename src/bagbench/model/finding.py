@@ -29,6 +29,7 @@ class Finding:
     clauses: Sequence[Clause]
     reason: str
     is_repeatable: bool = True  # The simplest case showed it again in a fresh process.
+    is_traced: bool = True  # The time sufficed to find which of its axes matter.
     known_fault: str | None = None  # The name of a known fault of torch's, for which no kernel is blamed.
     # The other side is the base build, or else torch's own function beside a kernel. None means that there is none.
     other_side_passes: bool | None = None
@@ -38,7 +39,8 @@ class Finding:
         if not self.is_repeatable:
             return "only in some calls, or only after other cases"
         *others, last = [f"{axis} is {words}" for axis, words in self.clauses] or ["in every case that was tried"]
-        return f"{', '.join(others)}, and {last}" if others else last
+        words = f"{', '.join(others)}, and {last}" if others else last
+        return words if self.is_traced else f"{words} (the time ran out before this was narrowed down)"
 
 
 @dataclass

@@ -20,7 +20,7 @@ from bagbench.search.shrinking import Region, changed_axes, region_around, shrin
 from bagbench.search.space import CaseSpace
 
 # All are choices.
-_MOST_TRIES_FOR_A_START = 300
+_MOST_FAILURES_FOR_A_START = 300
 _SHARE_TRIED_IN_KNOWN_REGIONS = 0.05  # A region was traced from one point, and may be smaller than it seems.
 _SHARE_OF_LARGER_CASES = 0.05
 _SMALL_BYTES = 2**21
@@ -41,6 +41,10 @@ class Attempt(NamedTuple):
 class Examiner(Protocol):
     def attempt(self, case: Case, in_fresh_process: bool = False) -> Attempt:
         """Raise OutOfTime if there is no time for the case."""
+        ...
+
+    def has_time_to_trace(self) -> bool:
+        """Tell whether a fault that showed now could still be narrowed down."""
         ...
 
     def other_side_passes(self, point: Point) -> bool | None:
@@ -138,6 +142,8 @@ class FaultSearch:
     def _candidates_for_a_start(self) -> Iterator[Point]:
         yield self._space.plain
         yield from self._space.boundary_points(self._space.plain)
+        for variant in self._space.main_variants():
+            yield from self._space.boundary_points(variant)
         yield from self._draws()
 
     def _find_start(self) -> bool:
@@ -152,7 +158,7 @@ class FaultSearch:
                     return True
                 if attempt and attempt.kind:
                     first_of_kind.setdefault(attempt.kind, point)
-                if len(self._attempts) >= _MOST_TRIES_FOR_A_START or (attempt and attempt.was_slow):
+                if self._coverage.failed >= _MOST_FAILURES_FOR_A_START or (attempt and attempt.was_slow):
                     break
             return False
         finally:
@@ -165,7 +171,7 @@ class FaultSearch:
         assert case
         attempt = self._attempts[case.id]
         region = Region(point, {name: one_of([point[name]]) for name in changed}, frozenset(changed))
-        lead = _Lead(Finding(kind, case, [], attempt.reason), region, attempt.was_slow)
+        lead = _Lead(Finding(kind, case, [], attempt.reason, is_traced=not changed), region, attempt.was_slow)
         self._set_region(lead, region)
         self._leads.append(lead)
         self._ask_other_side(lead)
@@ -205,7 +211,7 @@ class FaultSearch:
         if any(not other.finding.is_repeatable for other in self._leads):
             self._leads.remove(lead)
         else:
-            lead.finding = replace(lead.finding, is_repeatable=False, clauses=[])
+            lead.finding = replace(lead.finding, is_repeatable=False, is_traced=True, clauses=[])
 
     def _trace(self, kind: FindingKind, point: Point) -> None:
         lead = self._add_lead(kind, point, changed_axes(point, self._start))
@@ -230,6 +236,10 @@ class FaultSearch:
         try:
             if not lead.is_slow:
                 region = region_around(self._space, simplest, self._start, shows, varies_all=is_failure)
+                as_typed = self._space.without_short_cuts(region.simplest)
+                if shows(as_typed):
+                    region = replace(region, simplest=as_typed)
+            lead.finding = replace(lead.finding, is_traced=True)
         finally:
             self._set_region(lead, region)
         self._ask_other_side(lead)
@@ -255,4 +265,6 @@ class FaultSearch:
                 self._explore(point)
             self._coverage.has_tried_all_boundaries = True
             for point in self._draws():
+                if not self._examiner.has_time_to_trace():
+                    return
                 self._explore(point)

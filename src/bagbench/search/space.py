@@ -49,6 +49,7 @@ class CaseSpace:
             axis = benchmark.axes[name]
             self.plain[name] = axis.default if axis.plain is None else axis.plain
         self.varied = [name for name, values in self.values.items() if set(values[:2]) != {self.plain[name]}]
+        self._short_cuts = self.values.keys() - held.keys() - set(self.varied)
         self._boundaries = {name: boundaries(self.values[name]) for name in self.varied}
         self.plain_case = make(dict(self.plain))
         held_cases = [make(self.plain | {name: value}) for name, values in held.items() for value in values]
@@ -95,6 +96,17 @@ class CaseSpace:
                 yield point
             elif enabled := self._enabled(point, name, start):
                 yield enabled
+
+    def main_variants(self) -> Iterator[Point]:
+        """Yield the plain point with each other value of an axis that every id shows, such as the phase."""
+        for name in self.varied:
+            axis = self.benchmark.axes.get(name)
+            if axis and axis.always_in_id and not self.is_size(name):
+                yield from (self.plain | {name: value} for value in self.values[name] if value != self.plain[name])
+
+    def without_short_cuts(self, point: Point) -> Point:
+        """Give their defaults back to the axes that the space fixes only to make cases quick."""
+        return point | {name: self.benchmark.defaults[name] for name in self._short_cuts}
 
     def _draw_value(self, name: str, generator: random.Random) -> Value:
         values = self.values[name]

@@ -38,7 +38,8 @@ if TYPE_CHECKING:
 DEFAULT_BUDGET = 30.0
 # All are choices.
 _MOST_BYTES = 2**25  # A larger case would take the time of hundreds of small ones.
-_SECONDS_TO_FINISH = 1.5  # Starting Python and writing the report are part of the budget.
+_SECONDS_TO_FINISH = 1.0  # Starting Python and writing the report are part of the budget.
+_SECONDS_TO_TRACE = 1.5
 _SLOW_ATTEMPT_SECONDS = 2.0
 _MOST_COMPILE_SECONDS = 600.0  # A kernel that compiles for every shape would otherwise never be done.
 
@@ -94,6 +95,9 @@ class _WorkerExaminer:
         kind = FindingKind.UNSUPPORTED if tried.outcome == "unsupported" else FindingKind.FAILED
         seconds = time.monotonic() - start - tried.compile_seconds
         return Attempt(kind, tried.reason, was_slow=self._attempts > 1 and seconds > _SLOW_ATTEMPT_SECONDS)
+
+    def has_time_to_trace(self) -> bool:
+        return self._seconds_left() > min(_SECONDS_TO_TRACE, self._seconds / 10)
 
     def other_side_passes(self, point: Point) -> bool | None:
         benchmark = self._space.benchmark
