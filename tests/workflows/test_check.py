@@ -87,7 +87,7 @@ def test_the_manuals_kernel_passes_and_what_it_declines_is_listed(check):
     result, findings = check("impl=mine.py:my_bag", free=["mode", "dtype", "phase", "input_2d", "per_sample_weights"])
     assert (result.exit_code, set(findings)) == (0, {"mode is mean or max", "input_2d is true"})
     assert {finding["kind"] for finding in findings.values()} == {"unsupported"}
-    assert re.search(r"bfloat16 output +\d\.\de-03 +\d\.\de-03", result.stdout)
+    assert re.search(r"bfloat16 +\d\.\de-03 \(\d\.\de-03\)", result.stdout)
 
 
 def test_a_fault_of_the_build_counts_unless_it_is_known_or_the_base_shares_it(check, tmp_path):

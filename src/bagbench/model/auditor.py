@@ -9,7 +9,7 @@ Stopwatch = Callable[[Sequence[Call]], float]  # A stopwatch makes the calls, an
 
 class Auditor(ABC):
     result_bytes: int  # The most bytes that the result of one call takes.
-    # For each kind of result, the relative errors against float64: the kernel's, and that of torch's own function.
+    # The relative errors against float64, of the kernel and of torch's function. A key is like "float32 output".
     errors: dict[str, tuple[float, float]]
 
     @abstractmethod

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from bagbench.model.case import Case
 
+KNOWN_FAULT_WORDS = "Some releases of torch have a fault here"  # A reason may end in these words and the fault's name.
+
 
 class FindingKind(Enum):
     """The values are the words in files."""

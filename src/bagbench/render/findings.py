@@ -8,7 +8,7 @@ from pathlib import Path
 from bagbench.formats.findings import typed_values
 from bagbench.judge.findings import counts_against, too_little_tried
 from bagbench.model.case import Case
-from bagbench.model.finding import CheckResult, Coverage, Finding, FindingKind
+from bagbench.model.finding import KNOWN_FAULT_WORDS, CheckResult, Coverage, Finding, FindingKind
 from bagbench.model.variant import Variant
 from bagbench.render.outline import BulletList, CodeBlock, Grid, Heading, Part
 from bagbench.sweeps.words import words_of
@@ -65,7 +65,7 @@ def _whose(finding: Finding, result: CheckResult) -> str | None:
 def _fault(finding: Finding, result: CheckResult, build: Variant) -> Iterator[Part]:
     verb = "fails" if finding.kind is FindingKind.FAILED else "is no longer supported"
     where = "where " if finding.clauses else ""
-    lines = [finding.reason, _whose(finding, result)]
+    lines = [finding.reason.removesuffix(f". {KNOWN_FAULT_WORDS}: {finding.known_fault}"), _whose(finding, result)]
     yield BulletList(f"{finding.case.op} {verb} {where}{finding.condition}", list(filter(None, lines)))
     yield CodeBlock("To see it again", command_for(finding, build), "sh")
 
@@ -80,6 +80,16 @@ def _by_axis(findings: Sequence[Finding], kind: FindingKind) -> dict[str, list[s
     return cells
 
 
+def _errors(coverage: Coverage) -> Grid:
+    cells: dict[str, dict[str, str]] = defaultdict(dict)
+    for name, (error, of_torch) in sorted(coverage.errors.items()):
+        precision, _, result = name.partition(" ")
+        cells[precision][result] = f"{error:.1e} ({of_torch:.1e})"
+    results = sorted({result for row in cells.values() for result in row})
+    rows = [[precision, *(row.get(result, "") for result in results)] for precision, row in cells.items()]
+    return Grid("Largest relative error against float64 (and torch's)", ["type"], results, rows)
+
+
 def _summary(op: str, coverage: Coverage, findings: Sequence[Finding]) -> Iterator[Part]:
     declined = _by_axis(findings, FindingKind.UNSUPPORTED)
     wrong = _by_axis(findings, FindingKind.FAILED)
@@ -92,15 +102,12 @@ def _summary(op: str, coverage: Coverage, findings: Sequence[Finding]) -> Iterat
     others = [axis for axis in coverage.right_values if axis not in declined and axis not in wrong]
     yield Grid(title, ["axis", "right", "declined", "wrong"], [], rows) if rows else BulletList(title, [])
     if others:
-        yield f"Nothing depends on {listed(others, 'or')}." if findings else f"The axes were {listed(others, 'and')}."
+        yield f"{'Also explored' if rows else 'Explored'}: {listed(others, 'and')}."
     for finding in findings:
         if finding.kind is FindingKind.UNSUPPORTED and not finding.clauses:
             yield f"Declined: {finding.reason}"
     if coverage.errors:
-        rows = [
-            [name, f"{error:.1e}", f"{of_torch:.1e}"] for name, (error, of_torch) in sorted(coverage.errors.items())
-        ]
-        yield Grid("Largest error against float64, as a share of the result", ["result"], ["kernel", "torch"], rows)
+        yield _errors(coverage)
 
 
 def outline(result: CheckResult, build: Variant) -> Iterator[Part]:

@@ -73,7 +73,10 @@ class _Variation:
             stride = len(values) // (2 * _SAMPLED_SIZES) * 2 + 1
             values = values[stride // 2 + 1 :: stride][:_SAMPLED_SIZES]
         results = [result for result in map(self._try, values) if result is not None]
-        return results.count(False) > len(results) / (2 if is_size else 3)
+        is_quantity = is_size or any(isinstance(value, float) for value in values)
+        if is_quantity:
+            return results.count(False) > len(results) / 2
+        return results.count(False) >= max(len(results) / 2, 1)
 
     def _narrow_the_edge(self, sizes: list[int]) -> None:
         """Bisect between two neighbouring sizes, if only there the result changes."""

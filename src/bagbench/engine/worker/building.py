@@ -12,6 +12,7 @@ from bagbench.engine.worker.unsupported import is_unsupported, why_gpu_is_lackin
 from bagbench.engine.worker.user_code import UserFunction, describe_error, load
 from bagbench.model.case import Case
 from bagbench.model.code import CodeError
+from bagbench.model.finding import KNOWN_FAULT_WORDS
 from bagbench.model.operator import BrokenRule, Operator, WrongForm, WrongResult
 
 # torch raises these where an operator of the user's has no backward pass.
@@ -100,5 +101,5 @@ def refusal_for(error: BaseException, case: Case | None, is_building: bool) -> R
     refusal = _refusal(error, case, is_building)
     may_be_torchs = (refusal.error == "failed" or isinstance(error, WrongForm)) and not isinstance(error, BrokenRule)
     if case and may_be_torchs and (fault := case.benchmark.known_fault(case, refusal.reason)):
-        return Refusal("failed", f"{refusal.reason.rstrip('.')}. Some releases of torch have a fault here: {fault}")
+        return Refusal("failed", f"{refusal.reason.rstrip('.')}. {KNOWN_FAULT_WORDS}: {fault}")
     return refusal

@@ -155,7 +155,7 @@ class AuditedLookups(CheckedLookups, Auditor):
         # A fixed seed gives the same kernel the same outcome, whatever the case's seed is.
         stages = Trial.try_new_values, Trial.try_negative_ties, Trial.try_nan_and_infinity
         self._run_trials(np.random.default_rng(0), *stages)
-        self.timed.renew_graphs()
+        self.renew_graphs()
 
     def _try_negated_gradient(self) -> None:
         """Only the timed graphs can show what a kernel remembers in them."""

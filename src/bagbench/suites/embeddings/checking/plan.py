@@ -43,6 +43,7 @@ class CheckedLookups(Operator):
         self.case = case
         self.timed = timed
         self.calls = timed.calls
+        self._has_stale_graphs = False
         self._tables = layer_tables(case)
         self.has_table = case.get("pooled", True)  # BucketWeighted alone has only a vector.
         arrays = [array for inputs in timed.inputs for array in inputs.arrays()] if self.has_table else []
@@ -114,6 +115,8 @@ class CheckedLookups(Operator):
 
     def gradients(self, batch: int, timed: bool) -> Sequence[Gradients]:
         """Return the gradients from the timed call, or from a new graph on the inputs as they are now."""
+        if timed and self._has_stale_graphs:
+            self.renew_graphs()
         gradients: Any = (self.calls[batch] if timed else self.timed.backward_of(self.timed.forwards[batch]))()
         return self._by_table(gradients)
 
@@ -136,7 +139,11 @@ class CheckedLookups(Operator):
         if "impl_function" in self.case:
             for tensor in (*self.timed.tables, *(scale.tensor for scale in self.timed.scales)):
                 note_change(tensor)
-            self.timed.renew_graphs()
+            self._has_stale_graphs = True
+
+    def renew_graphs(self) -> None:
+        self.timed.renew_graphs()
+        self._has_stale_graphs = False
 
     def step(self, batch: int, reverse: bool) -> None:
         """Run a timed step at the check's learning rate. The second half of the calls steps in reverse."""
