@@ -17,7 +17,10 @@ class Examiner:
         self.fails, self.declines, self.most = fails, declines, most
         self.cases = []
 
-    def attempt(self, case, in_fresh_process=False):
+    def attempt(self, cases, in_fresh_process=False):
+        return list(map(self._attempt, cases))
+
+    def _attempt(self, case):
         if len(self.cases) >= self.most:
             raise OutOfTime
         self.cases.append(case)

@@ -77,8 +77,9 @@ class Released:
 
 @dataclass
 class Tried:
-    outcome: Literal["passed", "failed", "unsupported", "skipped", "code"]
+    outcome: Literal["passed", "failed", "unsupported", "skipped", "code", "out of time"]
     reason: str = ""
+    has_hung: bool = False
     is_checked: bool = True
     errors: dict[str, tuple[float, float]] = field(default_factory=dict)  # As in `Auditor.errors`.
     compile_seconds: float = 0.0
@@ -189,7 +190,7 @@ class Try(Request[Tried]):
     parameters: dict[str, Any]
     data: Any
     code: dict[str, dict[str, str]]
-    seconds_left: float  # The case is skipped if it needs longer, apart from compiling.
+    seconds_left: float  # The case is given up if it needs longer, apart from compiling.
     compile_limit: float  # The case hangs if it needs longer in all.
     needs_fresh_process: bool
 

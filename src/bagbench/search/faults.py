@@ -4,8 +4,9 @@ The search finds a simple case that passes, and then tries every axis's boundary
 cases. Whatever does not pass, and lies in no known region, is shrunk towards the passing case and becomes a finding.
 """
 
+import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,6 +24,7 @@ from bagbench.search.space import CaseSpace
 _MOST_FAILURES_FOR_A_START = 300
 _SHARE_TRIED_IN_KNOWN_REGIONS = 0.05  # A region was traced from one point, and may be smaller than it seems.
 _SHARE_OF_LARGER_CASES = 0.05
+_CASES_AT_ONCE = 8  # The examiner can try several at the same time.
 _SMALL_BYTES = 2**21
 _MOST_REPEATS_IN_A_ROW = 200  # After so many draws without a new case, a small space is exhausted.
 
@@ -39,8 +41,8 @@ class Attempt(NamedTuple):
 
 
 class Examiner(Protocol):
-    def attempt(self, case: Case, in_fresh_process: bool = False) -> Attempt:
-        """Raise OutOfTime if there is no time for the case."""
+    def attempt(self, cases: Sequence[Case], in_fresh_process: bool = False) -> Sequence[Attempt]:
+        """Try as many of the cases as there is time for, in order. Raise OutOfTime if that is none."""
         ...
 
     def has_time_to_trace(self) -> bool:
@@ -106,10 +108,15 @@ class FaultSearch:
         case = self._space.case(point)
         if case is None:
             return None
-        if case.id not in self._attempts:
-            self._attempts[case.id] = self._examiner.attempt(case)
-            self._count(case, self._attempts[case.id])
+        self._attempt_together([case])
         return self._attempts[case.id]
+
+    def _attempt_together(self, cases: Sequence[Case]) -> None:
+        new_cases = list({case.id: case for case in cases if case.id not in self._attempts}.values())
+        attempts = self._examiner.attempt(new_cases) if new_cases else []
+        for case, attempt in zip(new_cases, attempts, strict=False):
+            self._attempts[case.id] = attempt
+            self._count(case, attempt)
 
     def _is_known(self, point: Point, kind: FindingKind | None = None) -> bool:
         leads = [lead for lead in self._leads if lead.finding.is_repeatable and kind in (None, lead.finding.kind)]
@@ -204,7 +211,7 @@ class FaultSearch:
         return False
 
     def _is_repeatable(self, lead: _Lead) -> bool:
-        return self._examiner.attempt(lead.finding.case, in_fresh_process=True).kind is lead.finding.kind
+        return self._examiner.attempt([lead.finding.case], in_fresh_process=True)[0].kind is lead.finding.kind
 
     def _keep_as_unrepeatable(self, lead: _Lead) -> None:
         """A wrong result that was seen once is still wrong. One such finding stands for all."""
@@ -250,21 +257,20 @@ class FaultSearch:
             return False
         return not leads or self._random.random() < _SHARE_TRIED_IN_KNOWN_REGIONS
 
-    def _explore(self, point: Point) -> None:
-        attempt = self._attempt(point) if self._is_worth_trying(point) else None
-        if attempt and attempt.kind and not self._is_known(point, attempt.kind):
-            self._trace(attempt.kind, point)
+    def _explore(self, points: Iterable[Point]) -> None:
+        worth_trying = filter(self._is_worth_trying, points)
+        while some_points := list(itertools.islice(worth_trying, _CASES_AT_ONCE)):
+            self._attempt_together(list(filter(None, map(self._space.case, some_points))))
+            for point in some_points:
+                attempt = self._attempt(point)
+                if attempt and attempt.kind and not self._is_known(point, attempt.kind):
+                    self._trace(attempt.kind, point)
 
     def run(self) -> None:
         """Search until the examiner has no more time, or there is nothing more to learn."""
         with suppress(OutOfTime):
             if not self._find_start():
                 return
-            self._explore(self._space.plain)
-            for point in self._space.boundary_points(self._start):
-                self._explore(point)
+            self._explore([self._space.plain, *self._space.boundary_points(self._start)])
             self._coverage.has_tried_all_boundaries = True
-            for point in self._draws():
-                if not self._examiner.has_time_to_trace():
-                    return
-                self._explore(point)
+            self._explore(itertools.takewhile(lambda _: self._examiner.has_time_to_trace(), self._draws()))

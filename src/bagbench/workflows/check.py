@@ -1,8 +1,9 @@
 """Search for the cases in which a kernel, a benchmark or a build is wrong. Nothing is timed."""
 
+import itertools
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -40,7 +41,6 @@ DEFAULT_BUDGET = 30.0
 _MOST_BYTES = 2**25  # A larger case would take the time of hundreds of small ones.
 _SECONDS_TO_FINISH = 1.0  # Starting Python and writing the report are part of the budget.
 _SECONDS_TO_TRACE = 1.5
-_SLOW_ATTEMPT_SECONDS = 2.0
 _MOST_COMPILE_SECONDS = 600.0  # A kernel that compiles for every shape would otherwise never be done.
 
 
@@ -72,29 +72,34 @@ class _WorkerExaminer:
         excused = min(compile_seconds, _MOST_COMPILE_SECONDS)
         return self._seconds + excused - (time.monotonic() - self._started)
 
-    def _tried(self, trials: Trials, case: Case, in_fresh_process: bool = False) -> Tried:
+    def _results(self, trials: Trials, cases: Sequence[Case], in_fresh_process: bool = False) -> list[Tried]:
         # The first case is tried however short the budget is, so that a slip in the code is always told.
         if self._attempts and self._seconds_left() <= 0:
             raise OutOfTime
-        tried = trials.attempt(case, self._seconds_left(), in_fresh_process)
-        if tried.outcome == "skipped":
+        results = trials.attempt(cases, self._seconds_left(), in_fresh_process)
+        finished = list(itertools.takewhile(lambda tried: tried.outcome != "out of time", results))
+        if not finished:
             raise OutOfTime
-        return tried
+        return finished
 
-    def attempt(self, case: Case, in_fresh_process: bool = False) -> Attempt:
-        start = time.monotonic()
-        tried = self._tried(self._trials, case, in_fresh_process)
+    def _as_attempt(self, case: Case, tried: Tried) -> Attempt:
         if tried.outcome == "code" and not self._attempts:
             raise self._trials.pool.unusable_code(f"{tried.reason} The case is {case.id}.")
+        if tried.outcome == "skipped":
+            raise InputError(f"{case.id} cannot be checked: {tried.reason}. Free the GPU, and start again.")
+        if not tried.is_checked:
+            raise InputError(f"{case.op} has nothing to be checked against. Return a Workload with a reference.")
         self._attempts += 1
-        self._bar.show(lambda: (f"{case.op}, {self._attempts:,} cases tried", self._seconds_left(), "about"))
         if tried.outcome == "passed":
-            if not tried.is_checked:
-                raise InputError(f"{case.op} has nothing to be checked against. Return a Workload with a reference.")
             return Attempt(None, errors=tried.errors)
         kind = FindingKind.UNSUPPORTED if tried.outcome == "unsupported" else FindingKind.FAILED
-        seconds = time.monotonic() - start - tried.compile_seconds
-        return Attempt(kind, tried.reason, was_slow=self._attempts > 1 and seconds > _SLOW_ATTEMPT_SECONDS)
+        return Attempt(kind, tried.reason, was_slow=tried.has_hung)
+
+    def attempt(self, cases: Sequence[Case], in_fresh_process: bool = False) -> list[Attempt]:
+        results = self._results(self._trials, cases, in_fresh_process)
+        attempts = [self._as_attempt(case, tried) for case, tried in zip(cases, results, strict=False)]
+        self._bar.show(lambda: (f"{cases[0].op}, {self._attempts:,} cases tried", self._seconds_left(), "about"))
+        return attempts
 
     def has_time_to_trace(self) -> bool:
         return self._seconds_left() > min(_SECONDS_TO_TRACE, self._seconds / 10)
@@ -107,7 +112,7 @@ class _WorkerExaminer:
         if self._base is None and not without_kernels:
             return None
         case = self._space.case(point if self._base else point | without_kernels)
-        return case is not None and self._tried(self._base or self._trials, case).outcome == "passed"
+        return case is not None and self._results(self._base or self._trials, [case])[0].outcome == "passed"
 
 
 def _spaces(request: CheckRequest, maker: CaseMaker) -> list[CaseSpace]:

@@ -114,9 +114,10 @@ class Supervisor:
             if stall > patience or now - start > request.compile_limit:
                 self._signs.compile_seconds.value = 0.0
                 self._longest_stall = self._longest_stall or 0.0
-                return Tried("failed", f"hung: a call did not return in {min(patience, request.compile_limit):.0f} s")
+                waited = min(patience, request.compile_limit)
+                return Tried("failed", f"hung: a call did not return in {waited:.0f} s", has_hung=True)
             if now - start - self._signs.compile_seconds.value > request.seconds_left and not is_first_case:
-                return Tried("skipped", "the time ran out")
+                return Tried("out of time")
         self._longest_stall = longest
         return None
 
