@@ -65,7 +65,8 @@ def test_a_finding_has_a_command_and_a_sweep_that_show_it_again(check, cli):
     assert (again.exit_code, "bagbench check embedding_bag impl=kernels.py:" in again.stderr) == (1, True)
 
 
-def test_a_crash_and_a_hang_cost_only_their_cases(check):
+def test_a_crash_and_a_hang_cost_only_their_cases(check, monkeypatch):
+    monkeypatch.setattr("bagbench.engine.trials._LEAST_PATIENCE", 2.0)
     Path("mine.py").write_text(
         kernel(f"""
             import ctypes

@@ -83,6 +83,7 @@ class Tried:
     is_checked: bool = True
     errors: dict[str, tuple[float, float]] = field(default_factory=dict)  # As in `Auditor.errors`.
     compile_seconds: float = 0.0
+    longest_stall: float = 0.0  # The longest that a call stood still, and then returned.
 
 
 class Request(Generic[Reply]):
@@ -191,6 +192,7 @@ class Try(Request[Tried]):
     data: Any
     code: dict[str, dict[str, str]]
     seconds_left: float  # The case is given up if it needs longer, apart from compiling.
+    patience: float  # The case hangs if a call stands still for longer.
     compile_limit: float  # The case hangs if it needs longer in all.
     needs_fresh_process: bool
 

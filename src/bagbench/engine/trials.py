@@ -13,7 +13,8 @@ from bagbench.model.case import Case
 from bagbench.model.sweep import Sweep
 from bagbench.model.variant import Variant
 
-# Both are choices.
+# All are choices.
+_LEAST_PATIENCE = 5.0  # The cases are small, so a call that stands still for this long hangs.
 _SUPERVISOR_SLACK = 60.0  # The supervisor keeps the limits, so it hangs only if bagbench is broken.
 _MOST_WORKERS = 2  # More would wait for the parent, which draws the cases.
 
@@ -28,6 +29,7 @@ class Trials:
         workers = 1 if with_gpus else min(len(host.ranked_cores()), _MOST_WORKERS)
         self._keys = [WorkerKey(number=number) for number in range(workers)]
         self._origins: dict[WorkerKey, tuple[str, ...]] = {}  # The user's functions that each worker ran last.
+        self._patience: float | None = None  # The first case shows how long a call may stand still.
         self.pool.launch(self._keys)
 
     def close(self) -> None:
@@ -47,7 +49,10 @@ class Trials:
         is_fresh = in_fresh_process or case.origins != self._origins.get(key, case.origins)
         self._origins[key] = case.origins
         code = {axis: asdict(function) for axis, function in case.code.items()}
-        request = Try(case.to_dict(), case.data, code, seconds_left, self._compile_limit, is_fresh)
+        if self._patience is None:  # The first case may compile, and is finished however short the budget is.
+            seconds_left = self._compile_limit
+        patience = self._patience or self._compile_limit
+        request = Try(case.to_dict(), case.data, code, seconds_left, patience, self._compile_limit, is_fresh)
         self.pool.workers[key].send(request, slot=0)
         return request
 
@@ -79,5 +84,6 @@ class Trials:
                 results.append(self._receive(key, case, request))
                 # Two workers that compile at the same time delay the search only once.
                 self.compile_seconds += min(results[-1].compile_seconds, time.monotonic() - waiting_since)
+                self._patience = max(self._patience or _LEAST_PATIENCE, 2 * results[-1].longest_stall)
                 idle.append(key)
         return results

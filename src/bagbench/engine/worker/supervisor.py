@@ -14,8 +14,7 @@ from bagbench.engine.worker.handlers import Handlers
 from bagbench.engine.worker.vital_signs import VitalSigns
 
 _POLL_SECONDS = 0.1
-# Both are choices. The cases are small, so a call that stands still for this long hangs.
-_LEAST_PATIENCE = 5.0
+# Both are choices.
 _AUDITED_CALLS = 6
 _MOST_RECOMPILATIONS = 10_000
 
@@ -66,7 +65,7 @@ class Supervisor:
         gc.freeze()
         self._signs = VitalSigns()
         self._child: int | None = None
-        self._longest_stall: float | None = None  # The longest that a call stood still and then returned.
+        self._longest_stall = 0.0
 
     def _fork(self) -> None:
         self._pipe, far_end = Pipe()
@@ -104,21 +103,16 @@ class Supervisor:
     def _watch(self, request: protocol.Try) -> Tried | None:
         """Wait until the child has answered or died. Return a result if it has to be given up instead."""
         start = self._signs.last_progress.value = time.monotonic()
-        is_first_case = self._longest_stall is None
-        longest = self._longest_stall or 0.0
-        patience = request.compile_limit if is_first_case else max(_LEAST_PATIENCE, 2 * longest)
         while not self._pipe.poll(_POLL_SECONDS):
             now = time.monotonic()
             stall = now - self._signs.last_progress.value
-            longest = max(longest, stall)
-            if stall > patience or now - start > request.compile_limit:
+            if stall > request.patience or now - start > request.compile_limit:
                 self._signs.compile_seconds.value = 0.0
-                self._longest_stall = self._longest_stall or 0.0
-                waited = min(patience, request.compile_limit)
-                return Tried("failed", f"hung: a call did not return in {waited:.0f} s", has_hung=True)
-            if now - start - self._signs.compile_seconds.value > request.seconds_left and not is_first_case:
+                self._longest_stall = 0.0
+                return Tried("failed", f"hung: a call did not return in {stall:.0f} s", has_hung=True)
+            self._longest_stall = max(self._longest_stall, stall)
+            if now - start - self._signs.compile_seconds.value > request.seconds_left:
                 return Tried("out of time")
-        self._longest_stall = longest
         return None
 
     def answer(self, request: Request[Any], slot: int = 0) -> object:
@@ -127,10 +121,12 @@ class Supervisor:
         if self._child is None:
             self._fork()
         self._signs.compile_seconds.value = 0.0
+        self._longest_stall = 0.0
         reply = self._exchange(request)
         if not isinstance(request, protocol.Try):
             return reply
         tried = Tried(reply.error, reply.reason) if isinstance(reply, Refusal) else reply
         assert isinstance(tried, Tried)
         tried.compile_seconds = self._signs.compile_seconds.value
+        tried.longest_stall = self._longest_stall
         return tried
