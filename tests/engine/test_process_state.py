@@ -105,7 +105,9 @@ def changing(case):
 def test_a_change_that_cannot_be_undone_reaches_no_other_case(cli, words):
     Path("mine.py").write_text(LASTING_CHANGES)
     result = cli("time", *words, "--json", "run.json")
-    assert set(load_results("run.json")["status"]) == {"measured"}, result.output
+    run = load_results("run.json")
+    is_the_culprit = run["id"].str.contains("mine.py:flush_denormal")  # A kernel is failed for such a change.
+    assert set(run["status"][~is_the_culprit]) == {"measured"}, result.output
 
 
 WITHOUT_DISTRIBUTED = """
