@@ -15,7 +15,7 @@ from bagbench.engine.worker.vital_signs import VitalSigns
 
 _POLL_SECONDS = 0.1
 # Both are choices.
-_AUDITED_CALLS = 6
+_AUDITED_CALLS = 17  # So many results are held at once, which shows a ring of up to 16 buffers.
 _MOST_RECOMPILATIONS = 10_000
 
 
