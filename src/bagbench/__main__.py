@@ -1,8 +1,10 @@
-"""This is the entry point of the `bagbench` command and of `python -m bagbench`."""
+"""The entry point of the `bagbench` command and of `python -m bagbench`."""
 
 import sys
 
 from bagbench.errors import explain_failure
+
+_INTERRUPTED = 130  # Shells give this status, 128 + SIGINT, after Ctrl-C.
 
 
 def main() -> None:
@@ -10,7 +12,7 @@ def main() -> None:
     try:
         from bagbench import cli
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(_INTERRUPTED)
     except Exception as error:
         message, status = explain_failure(error)
         print(f"Error: {message}", file=sys.stderr)

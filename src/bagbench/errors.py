@@ -4,23 +4,43 @@ import difflib
 import errno
 import os
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-WRONG_INPUT, BROKE = 2, 3  # These are exit statuses.
+# Exit statuses, as docs/limits.md states them.
+WRONG_INPUT = 2
+BROKE = 3
+
 TRACEBACK_VARIABLE = "BAGBENCH_TRACEBACK"
 BROKE_PREFIX = "bagbench itself broke"
 
 # The system gives these errors for a path or a disk that the user chose.
 _ABOUT_A_PATH = {
-    *(errno.ENAMETOOLONG, errno.ELOOP, errno.ENOTDIR, errno.EISDIR, errno.EACCES),
-    *(errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EFBIG),
+    errno.ENAMETOOLONG,
+    errno.ELOOP,
+    errno.ENOTDIR,
+    errno.EISDIR,
+    errno.EACCES,
+    errno.EROFS,
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EFBIG,
 }
-_LONGEST_CAUSE = 300  # This many characters of an error's text are shown.
+_LONGEST_CAUSE = 300  # A choice of how many characters of an error's text are shown.
 
 
 class InputError(ValueError):
     """The input or the call is wrong. The message names the cause and the fix."""
+
+
+@contextmanager
+def errors_at(place: str | Callable[[], str]) -> Iterator[None]:
+    """Begin the message of an InputError with its place. A place that is costly to find is given as a function."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place() if callable(place) else place}: {error}") from None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

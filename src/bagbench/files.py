@@ -11,21 +11,23 @@ from bagbench.errors import InputError
 from bagbench.scratch import scratch_file
 from bagbench.units import format_bytes
 
-MOST_TEXT_BYTES = 500_000_000  # A stored run of the largest sweep fits in this.
+MOST_TEXT_BYTES = 500_000_000  # A choice, which holds a stored run of the largest sweep.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # The first that fits is taken.
-_CHUNK_BYTES = 2**24  # This balances the number of reads against reading far past the limit.
+_CHUNK_BYTES = 2**24  # A choice. Smaller reads are slower, and larger ones go further past the limit.
 
 
 def _read_bytes(path: Path, most_bytes: int) -> bytes:
     """A pipe or a device has no size, so what arrives is counted too."""
     chunks = []
-    count = 0
+    arrived = 0
     with path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        while max(size, count) <= most_bytes and (chunk := file.read(size or _CHUNK_BYTES)):
+        stated_size = os.fstat(file.fileno()).st_size
+        is_too_large = stated_size > most_bytes
+        while not is_too_large and (chunk := file.read(stated_size or _CHUNK_BYTES)):
             chunks.append(chunk)
-            count += len(chunk)
-    if max(size, count) > most_bytes:
+            arrived += len(chunk)
+            is_too_large = arrived > most_bytes
+    if is_too_large:
         raise InputError(
             f"{path}: is larger than {format_bytes(most_bytes)}, the limit for such a file. "
             "Check the path, or split the file."
@@ -84,22 +86,22 @@ def _writing(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: cannot be written ({cause}). Choose another path.") from None
 
 
-def _target(path: Path) -> Path:
+def _real_file(path: Path) -> Path:
     """Return the file that a symbolic link stands for, and make its folder."""
     target = Path(os.path.realpath(path))
     target.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileNotFoundError):
-        target.stat()  # This fails on a name that is too long, and on a loop of links.
+        target.stat()  # The call fails on a name that is too long, and on a loop of links.
     return target
 
 
 def ensure_writable(path: Path) -> None:
-    """Fail now, not after the measuring. This creates the folder, and leaves an existing file alone."""
+    """Fail now, not after the measuring. The folder is created, and an existing file is left alone."""
     with _writing(path):
         if path.is_dir():
             raise InputError(f"{path}: is a folder. Give the path of a file.")
         if not is_stream(path):
-            with scratch_file(_target(path)):
+            with scratch_file(_real_file(path)):
                 pass
 
 
@@ -120,7 +122,7 @@ def refuse_overwriting(path: Path, inputs: Iterable[Path | None]) -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` if the block succeeds."""
     with _writing(path):
-        target = _target(path)
+        target = _real_file(path)
         with scratch_file(target) as scratch:
             yield scratch
             scratch.replace(target)

@@ -42,7 +42,8 @@ def _pool(
 ) -> torch.Tensor:
     """Run the operator without its checks, which is what the benchmarks time. `kernel` stands in for embedding_bag."""
     offsets = F.pad(lengths.cumsum(0, dtype=indices.dtype), (1, 0))
-    return (kernel or F.embedding_bag)(
+    embedding_bag = kernel or F.embedding_bag
+    return embedding_bag(
         indices, table, offsets, mode=mode, sparse=sparse, per_sample_weights=weights, include_last_offset=True
     )
 
@@ -52,7 +53,7 @@ def sparse_lengths_sum(
 ) -> torch.Tensor:
     """Return the sum of each bag's rows. With `sparse`, the table's gradient is a sparse tensor."""
     _validate(table, indices, lengths)
-    return _pool(table, indices, lengths, "sum", None, sparse)
+    return _pool(table, indices, lengths, "sum", weights=None, sparse=sparse)
 
 
 def sparse_lengths_mean(
@@ -60,7 +61,7 @@ def sparse_lengths_mean(
 ) -> torch.Tensor:
     """Return the mean of each bag's rows."""
     _validate(table, indices, lengths)
-    return _pool(table, indices, lengths, "mean", None, sparse)
+    return _pool(table, indices, lengths, "mean", weights=None, sparse=sparse)
 
 
 def sparse_lengths_weighted_sum(
@@ -92,10 +93,12 @@ def index_hash(indices: torch.Tensor, seed: int, modulo: int) -> torch.Tensor:
     if indices.dtype not in _INDEX_TYPES:
         raise ValueError(f"indices must be int32 or int64, not {indices.dtype}")
     bits = 32 if indices.dtype == torch.int32 else 64
-    half = 1 << (bits - 1)
-    if not 0 < modulo < half:
+    sign_bit = 1 << (bits - 1)
+    if not 0 < modulo < sign_bit:
         raise ValueError(f"modulo must be positive and fit {indices.dtype}, but is {modulo}")
-    state = torch.full_like(indices, (int(seed) * 0xDEADBEEF + half) % (2 * half) - half)
+    # Both multipliers are those of Caffe2's index_hash_ops.h.
+    wrapped_seed = (int(seed) * 0xDEADBEEF + sign_bit) % (1 << bits) - sign_bit
+    state = torch.full_like(indices, wrapped_seed)
     for shift in range(0, bits, 8):
         state = state * 65537 + (indices >> shift).to(torch.int8)
     return state.remainder(modulo)

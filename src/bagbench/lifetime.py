@@ -14,12 +14,12 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG = 1  # From linux/prctl.h.
 _SYS_PIDFD_OPEN = 434  # Many builds of Python lack os.pidfd_open, so the call goes by its number.
 # The mark is a value of the limit on file locks, which Linux has not enforced since 2.4.25. Unlike a variable or an
 # open file, a limit survives every way of starting a program.
 _RLIMIT_LOCKS = 10
-_GRACE_SECONDS = 0.5  # Helpers such as multiprocessing's resource tracker get this long to remove their files.
+_GRACE_SECONDS = 0.5  # A choice. Programs such as multiprocessing's resource tracker need time to remove their files.
 
 if sys.platform == "linux":
     import resource

@@ -1,20 +1,20 @@
-"""These limits bound what a typed file or a call may ask for. docs/limits.md states each of them."""
+"""The limits on what a typed file or a call may ask for. Each is a choice, which docs/limits.md states."""
 
 # Python's TOML parser needs up to 300 times a file's size in memory, and the square of a dotted key's length.
 MOST_TOML_BYTES = 2_000_000
 MOST_KEY_PARTS = 4
-DEEPEST_TOML = 16  # This counts brackets and braces. A sweep needs four at the most.
+DEEPEST_TOML = 16  # Brackets and braces both count. A sweep needs four levels at the most.
 
 MOST_CASES = 100_000
 MOST_TABLES = 10_000
-MOST_TASKS = 100_000  # It applies to each kind of task in `trace prepare`.
-MOST_LIST_ENTRIES = 10_000_000  # This counts tables or boundaries, over all the cases of a sweep.
+MOST_TASKS = 100_000  # The limit applies to each kind of task in `trace prepare`.
+MOST_LIST_ENTRIES = 10_000_000  # Tables or boundaries are counted over all the cases of a sweep.
 
 # pytest parses and compiles -k by recursion, which Python stops at 1,000 calls.
 DEEPEST_KEYWORD = 50
 MOST_KEYWORD_OPERATORS = 800
 
-MOST_REFERENCES = 2  # These are a reference and its successor.
+MOST_REFERENCES = 2  # A night of an upgrade has a reference and its successor.
 MOST_PROCESSES = 10_000
 MOST_ROUNDS = 10_000_000
 LONGEST_MAX_TIME = 10_000.0  # At 1 ms a sample, this many seconds give MOST_ROUNDS samples.

@@ -13,24 +13,25 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-# These are names that no other program would choose, since an output may go to a shared folder such as /tmp.
-_OURS = re.compile(r"\..*\.(bagbench-|json\.)[0-9a-f]{8}\.tmp|\.preparing-[a-z0-9_]{8}", re.DOTALL)
+# No other program would choose the scratch names, since an output may go to a shared folder such as /tmp.
+_SCRATCH_NAME = re.compile(r"\..*\.(bagbench-|json\.)[0-9a-f]{8}\.tmp|\.preparing-[a-z0-9_]{8}", re.DOTALL)
 _KEPT_OF_A_NAME = 40  # Keeping only this many characters gives the longest legal name a legal scratch name.
 
 
 @contextmanager
 def _locked(path: Path, wait: bool) -> Iterator[bool]:
     """Yield whether this process got the lock. It never does where the system has none."""
+    is_held = False
     with ExitStack() as stack:
-        is_held = False
         if sys.platform != "win32":
             import fcntl
 
             with suppress(OSError):
                 # NFS locks only what is open for writing, which a folder cannot be.
-                descriptor = os.open(path, (os.O_RDONLY if path.is_dir() else os.O_RDWR) | os.O_NOFOLLOW)
+                access = os.O_RDONLY if path.is_dir() else os.O_RDWR
+                descriptor = os.open(path, access | os.O_NOFOLLOW)
                 stack.callback(os.close, descriptor)
-                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+                fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
                 is_held = True
         yield is_held
 
@@ -43,19 +44,19 @@ def _remove(path: Path) -> None:
 
 
 def clear_leftovers(folder: Path) -> None:
-    """Remove what killed calls left in `folder`. This is a courtesy, so it never fails."""
+    """Remove what killed calls left in `folder`. Clearing is a courtesy, so it never fails."""
     with suppress(OSError), os.scandir(folder) as entries:
-        for path in [Path(entry.path) for entry in entries if _OURS.fullmatch(entry.name)]:
+        for path in [Path(entry.path) for entry in entries if _SCRATCH_NAME.fullmatch(entry.name)]:
             with suppress(OSError), _locked(path, wait=False) as is_abandoned:
                 if is_abandoned:
                     _remove(path)
 
 
 @contextmanager
-def _scratch(folder: Path, name: str, suffix: str, create: Callable[[Path], None]) -> Iterator[Path]:
+def _scratch(folder: Path, prefix: str, suffix: str, create: Callable[[Path], None]) -> Iterator[Path]:
     clear_leftovers(folder)
     while True:
-        path = folder / f"{name}{secrets.token_hex(4)}{suffix}"
+        path = folder / f"{prefix}{secrets.token_hex(4)}{suffix}"
         create(path)
         with _locked(path, wait=True):
             if path.exists():  # Another call may have cleared it just before it was locked.

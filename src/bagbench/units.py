@@ -7,11 +7,21 @@ from collections.abc import Sequence
 from bagbench.errors import InputError
 
 
-def _scaled(value: float, steps: Sequence[tuple[float, str]]) -> str:
-    size, unit = next((step for step in steps if abs(value) >= 0.9995 * step[0]), steps[-1])
+def _decimals_for_three_digits(number: float) -> int:
+    """The bounds are where a number begins to round to 100 and to 10."""
+    if abs(number) >= 99.95:
+        return 0
+    if abs(number) >= 9.995:
+        return 1
+    return 2
+
+
+def _scaled(value: float, units: Sequence[tuple[float, str]]) -> str:
+    """Use the largest unit in which the value rounds to at least 1.00, or else the smallest."""
+    fitting = [(size, symbol) for size, symbol in units if abs(value) >= 0.9995 * size]
+    size, symbol = fitting[0] if fitting else units[-1]
     scaled = value / size
-    decimals = 0 if abs(scaled) >= 99.95 else 1 if abs(scaled) >= 9.995 else 2
-    return f"{scaled:,.{decimals}f}{unit}"
+    return f"{scaled:,.{_decimals_for_three_digits(scaled)}f}{symbol}"
 
 
 def format_seconds(seconds: float) -> str:
@@ -29,7 +39,9 @@ def format_rate(per_second: float) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
+    if count == 1:
+        return f"1 {noun}"
+    ending = "es" if noun.endswith("s") else "s"
     return f"{count:,} {noun}{ending}"
 
 
@@ -52,29 +64,39 @@ def format_change(ratio: float) -> str:
 
 def format_ratio(ratio: float) -> str:
     """Format a ratio with two or three digits that matter, as in 0.034x, 1.05x and 120x."""
-    decimals = 0 if ratio >= 99.95 else 1 if ratio >= 9.995 else max(2, 1 - math.floor(math.log10(ratio)))
-    return f"{ratio:,.{decimals}f}x" if 1e-5 <= ratio < 1e6 else f"{ratio:.0e}x"
+    if not 1e-5 <= ratio < 1e6:
+        return f"{ratio:.0e}x"
+    decimals = 1 - math.floor(math.log10(ratio)) if ratio < 1 else _decimals_for_three_digits(ratio)
+    return f"{ratio:,.{decimals}f}x"
+
+
+def _refuse_ambiguous_percentage(raw: str) -> None:
+    grouped = re.fullmatch(r"\+?([1-9][0-9]{0,2})(,[0-9]{3}|\.000)\s*%", raw.strip())
+    if not grouped:
+        return
+    leading = grouped[1]
+    mark = grouped[2][0]
+    trailing = grouped[2][1:]
+    as_decimal = float(f"{leading}.{trailing}")
+    raise InputError(
+        f"'{raw}' is ambiguous, because '{mark}' can be a decimal point or separate thousands. "
+        f"Write {as_decimal:g}% or {leading}{trailing}%."
+    )
 
 
 def read_share(raw: float | str) -> float:
     """Read a share written as 5% or 0.05. A bare 5 could mean either 5% or 500%, and is refused."""
+    _refuse_ambiguous_percentage(str(raw))
     text = str(raw).strip()
-    is_percent = text.endswith("%")
-    if grouped := re.fullmatch(r"\+?([1-9][0-9]{0,2})(,[0-9]{3}|\.000)\s*%", text):
-        decimal = float(f"{grouped[1]}.{grouped[2][1:]}")
-        raise InputError(
-            f"'{raw}' is ambiguous, because '{grouped[2][0]}' can be a decimal point or separate thousands. "
-            f"Write {decimal:g}% or {grouped[1]}{grouped[2][1:]}%."
-        )
     try:
-        value = float(text.removesuffix("%").replace(",", ".")) / (100 if is_percent else 1)
+        number = float(text.removesuffix("%").replace(",", "."))
     except ValueError:
-        value = math.nan
-    if not 0 < value < (math.inf if is_percent else 1):
-        raise InputError(
-            f"'{raw}' is not a threshold. Give a percentage above zero, such as 5%, or a share, such as 0.05."
-        )
-    return value
+        number = math.nan
+    if text.endswith("%") and 0 < number / 100 < math.inf:
+        return number / 100
+    if not text.endswith("%") and 0 < number < 1:
+        return number
+    raise InputError(f"'{raw}' is not a threshold. Give a percentage above zero, such as 5%, or a share, such as 0.05.")
 
 
 def read_bytes(text: str) -> float:
@@ -83,5 +105,5 @@ def read_bytes(text: str) -> float:
     if not size or not float(size["number"]):
         raise InputError(f"'{text}' is not a size. Give one above zero and without commas, such as 64 kB or 1.5 MiB.")
     base = 1024 if size["binary"] else 1000
-    power = " kmgt".index(size["prefix"] or " ")
+    power = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}[size["prefix"]]
     return float(size["number"]) * float(base**power)
