@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bagbench.errors import InputError, shorten, suggest
+from bagbench.errors import InputError, errors_at, shorten, suggest
 from bagbench.files import expand_home, read_text
 from bagbench.limits import MOST_CASES, MOST_LIST_ENTRIES, MOST_PROCESSES, MOST_TOML_BYTES
 from bagbench.model import values
@@ -29,11 +29,12 @@ from bagbench.sweeps.words import Typed, Words, are_words
 _TOP_LEVEL = ("sweep", "require", "processes")
 
 Grid = dict[str, list[Value]]
+_SweepText = TomlFile | Words
 _FindBenchmark = Callable[[str, Callable[[], str]], Benchmark | None]
 
 
 class _SweepBlock(NamedTuple):
-    """This holds one operator of one [[sweep]] block."""
+    """One operator of one [[sweep]] block."""
 
     number: int
     benchmark: Benchmark
@@ -66,35 +67,39 @@ def _read_list(raw: object, read: Reader, place: Callable[[], str]) -> list[Valu
     items = raw if isinstance(raw, list) else [raw]
     if not items:
         raise InputError(f"{place()}: an empty list selects nothing. Give a value, or remove the key.")
-    try:
-        return list(dict.fromkeys(read_typed(read, str(own)) if isinstance(own, Typed) else read(own) for own in items))
-    except InputError as error:
-        raise InputError(f"{place()}: {error}") from None
+    with errors_at(place):
+        swept = [read_typed(read, str(item)) if isinstance(item, Typed) else read(item) for item in items]
+    return list(dict.fromkeys(swept))
 
 
-def _read_block(
-    file: TomlFile | Words, index: int, block: dict[str, Any], find: _FindBenchmark
-) -> Iterator[_SweepBlock]:
+def _read_grid(op: str, benchmark: Benchmark, block: dict[str, Any], place: Callable[[str], str]) -> Grid:
+    readers = {**benchmark.readers, **{name: reader_of(axis) for name, axis in benchmark.axes.items()}}
+    grid: Grid = {"op": [op]}
+    for key, raw in block.items():
+        if key == "op":
+            continue
+        if key not in readers:
+            owners = [name for name, other in built_in().items() if key in other.axes]
+            belongs = f" It belongs to {', '.join(owners)}." if owners and not names_code(op) else ""
+            raise InputError(f"{place(key)}: {op} has no such axis.{belongs} {suggest(key, readers)}")
+        grid[key] = _read_list(raw, readers[key], partial(place, key))
+    return grid
+
+
+def _read_block(file: _SweepText, index: int, block: dict[str, Any], find: _FindBenchmark) -> Iterator[_SweepBlock]:
+    place = partial(file.place, "sweep", index)
     if "op" not in block:
         misspelt = next((key for key in block if key.lower() in ("op", "ops", "operator")), None)
         fix = f"Rename '{misspelt}' to 'op'." if misspelt else f"Add one. {suggest('', built_in())}"
-        raise InputError(f"{file.place('sweep', index)}: has no 'op'. {fix}")
-    place = partial(file.place, "sweep", index)
-    for op in map(str, _read_list(block["op"], or_code(values.one_of(*built_in())), partial(place, "op"))):
-        if not (benchmark := find(op, partial(place, "op"))):
-            continue
-        known = {**benchmark.readers, **{name: reader_of(axis) for name, axis in benchmark.axes.items()}}
-        grid: Grid = {"op": [op]}
-        for key in (key for key in block if key != "op"):
-            if key not in known:
-                owners = [name for name, other in built_in().items() if key in other.axes and not names_code(op)]
-                belongs = f" It belongs to {', '.join(owners)}." if owners else ""
-                raise InputError(f"{place(key)}: {op} has no such axis.{belongs} {suggest(key, known)}")
-            grid[key] = _read_list(block[key], known[key], partial(place, key))
-        yield _SweepBlock(index, benchmark, grid)
+        raise InputError(f"{place()}: has no 'op'. {fix}")
+    place_of_op = partial(place, "op")
+    ops = _read_list(block["op"], or_code(values.one_of(*built_in())), place_of_op)
+    for op in map(str, ops):
+        if benchmark := find(op, place_of_op):
+            yield _SweepBlock(index, benchmark, _read_grid(op, benchmark, block, place))
 
 
-def _read_blocks(file: TomlFile | Words, find: _FindBenchmark) -> list[_SweepBlock]:
+def _read_blocks(file: _SweepText, find: _FindBenchmark) -> list[_SweepBlock]:
     for key in file.content:
         if key not in _TOP_LEVEL:
             fix = "Put it under a [[sweep]] line." if key in known_axes() or key == "op" else suggest(key, _TOP_LEVEL)
@@ -105,34 +110,49 @@ def _read_blocks(file: TomlFile | Words, find: _FindBenchmark) -> list[_SweepBlo
     if not blocks:
         example = next(iter(built_in()))
         raise InputError(f'{file.title}: selects nothing. Add a [[sweep]] line, and under it op = "{example}".')
-    return [own for index, block in enumerate(blocks) for own in _read_block(file, index, block, find)]
+    sweep_blocks: list[_SweepBlock] = []
+    for index, block in enumerate(blocks):
+        sweep_blocks += _read_block(file, index, block, find)
+    return sweep_blocks
 
 
-def _required_devices(file: TomlFile | Words, blocks: list[_SweepBlock]) -> frozenset[str]:
+def _required_devices(file: _SweepText, blocks: list[_SweepBlock]) -> frozenset[str]:
     """A GPU listed beside "cpu" is used where present. One that stands alone, or under `require`, must be there."""
-    listed = (block.grid.get("device", [block.benchmark.defaults["device"]]) for block in blocks)
-    required = [device for devices in listed if "cpu" not in devices for device in devices]
+    required: list[Value] = []
+    for block in blocks:
+        devices = block.grid.get("device", [block.benchmark.defaults["device"]])
+        if "cpu" not in devices:
+            required += devices
     if "require" in file.content:
         required += _read_list(file.content["require"], values.device, lambda: f"{file.title}: require")
     return frozenset(map(str, required))
 
 
-def _processes(file: TomlFile | Words) -> int | None:
-    try:
-        raw = file.content.get("processes")
-        return None if raw is None else values.whole_number(1, MOST_PROCESSES)(raw)
-    except InputError as error:
-        raise InputError(f"{file.title}: processes: {error}") from None
+def _processes(file: _SweepText) -> int | None:
+    if "processes" not in file.content:
+        return None
+    with errors_at(f"{file.title}: processes"):
+        return values.whole_number(1, MOST_PROCESSES)(file.content["processes"])
 
 
 def _mean_entries(axis: Axis | None, swept: list[Value]) -> float:
     """Return how many entries of a list a value of this axis stands for, on average."""
-    is_length = axis is not None and axis.is_list_length
-    counts = (len(value) if isinstance(value, tuple) else value if is_length else 1 for value in swept)
-    return statistics.fmean(count for count in counts if isinstance(count, int))
+    counts = []
+    for value in swept:
+        if isinstance(value, tuple):
+            counts.append(len(value))
+        elif axis is None or not axis.is_list_length:
+            counts.append(1)
+        elif isinstance(value, int):
+            counts.append(value)
+    return statistics.fmean(counts)
 
 
-def _check_size(file: TomlFile | Words, blocks: list[_SweepBlock]) -> None:
+def _entries_per_case(block: _SweepBlock) -> float:
+    return max(_mean_entries(block.benchmark.axes.get(key), swept) for key, swept in block.grid.items())
+
+
+def _check_size(file: _SweepText, blocks: list[_SweepBlock]) -> None:
     """Check the size before any case is made, since crossing is what takes the time and the memory."""
     sizes = [math.prod(map(len, block.grid.values())) for block in blocks]
     if sum(sizes) > MOST_CASES:
@@ -140,10 +160,7 @@ def _check_size(file: TomlFile | Words, blocks: list[_SweepBlock]) -> None:
             f"{file.title}: crosses to {sum(sizes):,} cases, and the limit is {MOST_CASES:,}. "
             "Shorten the lists, or vary them in separate [[sweep]] blocks, which add up instead of crossing."
         )
-    entries = sum(
-        size * max(_mean_entries(block.benchmark.axes.get(key), swept) for key, swept in block.grid.items())
-        for size, block in zip(sizes, blocks, strict=True)
-    )
+    entries = sum(size * _entries_per_case(block) for size, block in zip(sizes, blocks, strict=True))
     if entries > MOST_LIST_ENTRIES:
         raise InputError(
             f"{file.title}: its cases hold {entries:,.0f} entries of lists in all, and the limit is "
@@ -151,22 +168,20 @@ def _check_size(file: TomlFile | Words, blocks: list[_SweepBlock]) -> None:
         )
 
 
-def _cross(file: TomlFile | Words, blocks: list[_SweepBlock], maker: CaseMaker) -> Iterator[Case]:
-    for number, benchmark, grid in blocks:
-        try:
-            for point in itertools.product(*grid.values()):
-                yield maker.make(benchmark, dict(zip(grid, point, strict=True)))
-        except InputError as error:
-            raise InputError(f"{file.place('sweep', number)}: {error}") from None
+def _cross(file: _SweepText, blocks: list[_SweepBlock], maker: CaseMaker) -> Iterator[Case]:
+    for block in blocks:
+        with errors_at(partial(file.place, "sweep", block.number)):
+            for point in itertools.product(*block.grid.values()):
+                yield maker.make(block.benchmark, dict(zip(block.grid, point, strict=True)))
 
 
-def _distinct(file: TomlFile | Words, cases: Iterator[Case]) -> list[Case]:
-    found: dict[str, Case] = {}
+def _distinct(file: _SweepText, cases: Iterator[Case]) -> list[Case]:
+    by_id: dict[str, Case] = {}
     for case in cases:
-        first = found.setdefault(case.id, case)
+        first = by_id.setdefault(case.id, case)
         if case.is_users_own and first.to_dict() != case.to_dict():
             raise InputError(f"{file.title}: two cases would have the id {case.id}. Leave the dash out of their text.")
-    return list(found.values())
+    return list(by_id.values())
 
 
 def _benchmark_finder(maker: CaseMaker, inspector: Inspector | None) -> _FindBenchmark:
@@ -175,10 +190,8 @@ def _benchmark_finder(maker: CaseMaker, inspector: Inspector | None) -> _FindBen
             return built_in()[op]
         if inspector is None:
             return None
-        try:
+        with errors_at(place):
             code = maker.finder.find(op)
-        except InputError as error:
-            raise InputError(f"{place()}: {error}") from None
         return inspector.benchmark(code)
 
     return find
@@ -198,11 +211,18 @@ def load_sweep(name: str, folder: Path | None = None, inspector: Inspector | Non
         blocks = _read_blocks(file, _benchmark_finder(maker, inspector))
         _check_size(file, blocks)
         cases = _distinct(file, _cross(file, blocks, maker))
-    judged = [(case, case.benchmark.why_invalid(case)) for case in cases]
+    valid_cases = []
+    dropped = Counter[str]()
+    for case in cases:
+        reason = case.benchmark.why_invalid(case)
+        if reason is None:
+            valid_cases.append(case)
+        else:
+            dropped[reason] += 1
     sweep = Sweep(
         name=path.stem if path else "axes",
-        cases=tuple(case for case, reason in judged if reason is None),
-        dropped=Counter(reason for _, reason in judged if reason is not None),
+        cases=tuple(valid_cases),
+        dropped=dropped,
         required_devices=_required_devices(file, blocks),
         processes=_processes(file),
         source=name,

@@ -20,19 +20,18 @@ class CaseMaker(ExitStack):
         super().__init__()
         self.finder = CodeFinder(folder)
         self._folder = folder
-        self._sources: dict[type[Benchmark], Sources] = {}
-        self._by_kind: dict[type[Sources], Sources] = {}
+        self._sources: dict[type[Sources], Sources] = {}
 
     @property
     def files(self) -> set[Path]:
-        return self.finder.files.union(*(sources.files for sources in self._by_kind.values()))
+        return self.finder.files.union(*(sources.files for sources in self._sources.values()))
 
     def _sources_for(self, benchmark: Benchmark) -> Sources:
-        if type(benchmark) not in self._sources:
-            if (kind := benchmark.input_files.sources()) not in self._by_kind:
-                self._by_kind[kind] = self.enter_context(kind(self._folder))
-            self._sources[type(benchmark)] = self._by_kind[kind]
-        return self._sources[type(benchmark)]
+        """Benchmarks whose inputs are of one kind share the open files."""
+        kind = benchmark.input_files.sources()
+        if kind not in self._sources:
+            self._sources[kind] = self.enter_context(kind(self._folder))
+        return self._sources[kind]
 
     def make(
         self, benchmark: Benchmark, point: Point, data: Any = None, code: Mapping[str, Code] | None = None
@@ -43,5 +42,5 @@ class CaseMaker(ExitStack):
             if key not in code and names_code(point.get(key)):
                 code[key] = self.finder.find(point[key])
                 point[key] = code[key].name
-        point, own_data = self._sources_for(benchmark).resolve(benchmark.axes, point)
-        return Case(point, own_data or data, code, benchmark)
+        point, resolved_data = self._sources_for(benchmark).resolve(benchmark.axes, point)
+        return Case(point, resolved_data or data, code, benchmark)

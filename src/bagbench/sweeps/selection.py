@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
-from bagbench.errors import InputError, shorten
+from bagbench.errors import InputError, errors_at, shorten
 from bagbench.model import values
 from bagbench.model.axis import spell
 from bagbench.model.case import Case
@@ -14,7 +14,7 @@ from bagbench.sweeps.keywords import keyword_matcher
 from bagbench.sweeps.where import read_where
 
 WHERE_HELP = "Only cases with exactly these values, as in 'phase=backward threads=1,2'. May be repeated."
-_LISTED_VALUES = 12  # More would make the message hard to read.
+_LISTED_VALUES = 12  # A choice. More would make the message hard to read.
 
 
 class NothingSelected(InputError):
@@ -26,40 +26,51 @@ def own_axes_of(cases: Iterable[Case]) -> set[str]:
     return {axis for case in cases if case.is_users_own for axis in case}
 
 
-def _has(case: Case, axis: str, value: Value) -> bool:
-    if axis not in case:
-        return False
+def _has_value(case: Case, axis: str, value: Value) -> bool:
     if isinstance(case[axis], tuple) and isinstance(value, str):
         return spell(case[axis]) == value
     return case.benchmark.has_value(case, axis, value)
 
 
-def _read_words(text: str, own_axes: Collection[str]) -> dict[str, list[Value]]:
-    try:
-        return read_where(text, own_axes)
-    except InputError as error:
-        raise InputError(f"where '{shorten(text, 200)}': {error}") from None
+def _has_one_of(case: Case, axis: str, allowed: list[Value]) -> bool:
+    return axis in case and any(_has_value(case, axis, value) for value in allowed)
 
 
-def where_matcher(text: str, own_axes: Collection[str] = ()) -> Callable[[Case], bool]:
+def _read_words(text: str, users_axes: Collection[str]) -> dict[str, list[Value]]:
+    with errors_at(f"where '{shorten(text, 200)}'"):
+        return read_where(text, users_axes)
+
+
+def where_matcher(text: str, users_axes: Collection[str] = ()) -> Callable[[Case], bool]:
     """A case matches if it has every named axis, at one of the values given for it."""
-    allowed = _read_words(text, own_axes)
-    return lambda case: all(any(_has(case, axis, value) for value in either) for axis, either in allowed.items())
+    allowed_by_axis = _read_words(text, users_axes)
+    return lambda case: all(_has_one_of(case, axis, allowed) for axis, allowed in allowed_by_axis.items())
+
+
+def _what_they_have(cases: Iterable[Case], axis: str) -> str:
+    present = list(dict.fromkeys(_spelled(case[axis]) for case in cases if axis in case))
+    if not present:
+        return f"no axis {axis}"
+    if len(present) > _LISTED_VALUES:
+        present = [*present[:_LISTED_VALUES], "..."]
+    return f"{axis} = {', '.join(present)}"
 
 
 def _narrowed(sweep: Sweep, where: Sequence[str]) -> Sweep:
     """Narrow the sweep axis by axis, so that the error can name the one that left nothing."""
+    users_axes = own_axes_of(sweep.cases)
+    conditions: list[tuple[str, list[Value]]] = []
+    for text in where:
+        if text.strip():
+            conditions += _read_words(text, users_axes).items()
     cases = sweep.cases
-    own_axes = own_axes_of(sweep.cases)
-    for axis, either in [word for text in where if text.strip() for word in _read_words(text, own_axes).items()]:
-        kept = tuple(case for case in cases if any(_has(case, axis, value) for value in either))
+    for axis, allowed in conditions:
+        kept = tuple(case for case in cases if _has_one_of(case, axis, allowed))
         if not kept:
-            found = list(dict.fromkeys(_spelled(case[axis]) for case in cases if axis in case))
-            listed = ", ".join(found[:_LISTED_VALUES]) + ", ..." * (len(found) > _LISTED_VALUES)
-            among = "Its cases" if len(cases) == len(sweep.cases) else "The cases that match the earlier words"
+            subject = "Its cases" if len(cases) == len(sweep.cases) else "The cases that match the earlier words"
             raise NothingSelected(
                 f"--where '{' '.join(where)}' selects nothing from sweep '{sweep.name}'. "
-                + (f"{among} have {axis} = {listed}." if found else f"{among} have no axis {axis}.")
+                f"{subject} have {_what_they_have(cases, axis)}."
             )
         cases = kept
     return replace(sweep, cases=cases)
@@ -70,10 +81,8 @@ def _spelled(value: Value) -> str:
 
 
 def _on_devices(sweep: Sweep, devices: Sequence[str]) -> Sweep:
-    try:
+    with errors_at("--device"):
         wanted = frozenset(map(values.device, devices))
-    except InputError as error:
-        raise InputError(f"--device: {error}") from None
     cases = tuple(case for case in sweep.cases if case["device"] in wanted)
     if absent := wanted - {case["device"] for case in cases}:
         raise InputError(f"Sweep '{sweep.name}' has no case on {', '.join(sorted(absent))}. Add it to `device` there.")

@@ -25,6 +25,7 @@ _STRING_OR_COMMENT = re.compile(
 _BOOLEAN = re.compile(r"\b(?:true|false)\b", re.IGNORECASE)
 _LONG_KEY = re.compile(rf"(?:\.[^.,=\n]*){{{MOST_KEY_PARTS}}}")
 _HEADER = re.compile(r"\s*\[\[\s*(\w+)\s*\]\]")
+# A number with separators of thousands, as in 1.000.000 or 1,000.
 _GROUPED_NUMBER = re.compile(
     r"(?<![\w.])[1-9][0-9]{0,2}(?:(?:\.[0-9]{3}){2,5}|(?:,[0-9]{3}){0,4},0[0-9]{2}(?:,[0-9]{3}){0,4})(?![\w.])"
 )
@@ -35,21 +36,32 @@ def _tidied(piece: str) -> str:
     return _BOOLEAN.sub(lambda match: match[0].lower(), piece).replace("\xa0", " ")
 
 
+def _tidied_and_bare(typed: str) -> tuple[str, str]:
+    """Return the text to parse, and the same lines with each string and comment cut down to one quote."""
+    tidied = []
+    bare = []
+    for number, piece in enumerate(_STRING_OR_COMMENT.split(typed)):
+        is_string_or_comment = number % 2 == 1
+        if is_string_or_comment:
+            tidied.append(piece)
+            bare.append('"' + "\n" * piece.count("\n"))
+        else:
+            tidied.append(_tidied(piece))
+            bare.append(tidied[-1])
+    return "".join(tidied), "".join(bare)
+
+
 class TomlFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.title = str(path)
-        pieces = _STRING_OR_COMMENT.split(read_text(path, MOST_TOML_BYTES))
-        pieces[::2] = map(_tidied, pieces[::2])
-        text = "".join(pieces)
-        pieces[1::2] = ['"' + "\n" * piece.count("\n") for piece in pieces[1::2]]
-        # The lines are kept twice: as typed, and without the content of their strings and comments.
+        text, bare_text = _tidied_and_bare(read_text(path, MOST_TOML_BYTES))
         self._lines = text.split("\n")
-        self._bare_lines = "".join(pieces).split("\n")
-        self._starts: dict[str, list[int]] = defaultdict(list)
+        self._bare_lines = bare_text.split("\n")
+        self._header_lines: dict[str, list[int]] = defaultdict(list)  # The lines of each [[table]], counted from 0.
         for number, line in enumerate(self._bare_lines):
             if header := _HEADER.match(line):
-                self._starts[header[1]].append(number)
+                self._header_lines[header[1]].append(number)
         self._check_limits()
         try:
             self.content: dict[str, Any] = tomllib.loads(text, parse_float=values.TypedFloat)
@@ -57,6 +69,7 @@ class TomlFile:
             raise self._invalid(error) from None
 
     def _check_limits(self) -> None:
+        """Python's parser has no limits of its own: it runs out of memory or of stack, and names no line."""
         depth = 0
         for number, line in enumerate(self._bare_lines, 1):
             if _LONG_KEY.search(line):
@@ -75,19 +88,27 @@ class TomlFile:
     def _invalid(self, error: ValueError) -> InputError:
         quoted = ""
         fix = 'Write each key once, as key = value, with text in straight quotes and lists closed: mode = ["sum"].'
-        if line := re.search(r"at line (\d+)", str(error)):
-            quoted = f", in `{shorten(self._lines[int(line[1]) - 1].strip())}`"
-            if grouped := _GROUPED_NUMBER.search(self._bare_lines[int(line[1]) - 1]):
+        if at_line := re.search(r"at line (\d+)", str(error)):
+            index = int(at_line[1]) - 1
+            quoted = f", in `{shorten(self._lines[index].strip())}`"
+            if grouped := _GROUPED_NUMBER.search(self._bare_lines[index]):
                 fix = f"{grouped[0]} is ambiguous. If it has thousands, write {re.sub('[.,]', '_', grouped[0])}."
         return InputError(f"{self.path}: is not valid TOML: {shorten(str(error), 200)}{quoted}. {fix}")
 
+    def _line_of(self, table: str, index: int, key: str | None) -> int | None:
+        """Return the number of the key's line, or else of its table's header. An inline table has no header."""
+        bounds = [*self._header_lines[table], len(self._lines)]
+        if index + 1 >= len(bounds):
+            return None
+        for number in range(bounds[index], bounds[index + 1]):
+            name, _, _ = self._lines[number].partition("=")
+            if name.strip(" \t\"'") == key:
+                return number + 1
+        return bounds[index] + 1
+
     def place(self, table: str, index: int, key: str | None = None) -> str:
         """Return `file:line: [[table]] n, key`, with the line left out where it cannot be told."""
-        starts = self._starts[table]
-        where = str(self.path)
-        if index < len(starts):
-            end = starts[index + 1] if index + 1 < len(starts) else len(self._lines)
-            assigned = ((number, self._lines[number].partition("=")[0]) for number in range(starts[index], end))
-            lines = (number for number, name in assigned if name.strip(" \t\"'") == key)
-            where += f":{next(lines, starts[index]) + 1}"
-        return f"{where}: [[{table}]] {index + 1}" + (f", {shorten(key)}" if key else "")
+        line = self._line_of(table, index, key)
+        location = f"{self.path}:{line}" if line else str(self.path)
+        block = f"{location}: [[{table}]] {index + 1}"
+        return f"{block}, {shorten(key)}" if key else block

@@ -42,11 +42,11 @@ def reader_of(axis: Axis) -> Reader:
 
 
 class CodeFinder:
-    """This finds the code of one sweep or of one side. Paths are relative to `folder`."""
+    """Finds the code of one sweep or of one side. Paths are relative to `folder`."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._found: dict[str, Code] = {}
+        self._by_typed_text: dict[str, Code] = {}
         self._by_name: dict[str, Code] = {}
 
     @property
@@ -54,9 +54,9 @@ class CodeFinder:
         return {Path(code.path) for code in self._by_name.values() if code.path}
 
     def find(self, typed: str) -> Code:
-        if typed not in self._found:
-            self._found[typed] = self._located(Code.parse(typed, str(self._folder.absolute())))
-        return self._found[typed]
+        if typed not in self._by_typed_text:
+            self._by_typed_text[typed] = self._located(Code.parse(typed, str(self._folder.absolute())))
+        return self._by_typed_text[typed]
 
     def _located(self, code: Code) -> Code:
         if code.path:

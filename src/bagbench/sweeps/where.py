@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 
-from bagbench.errors import InputError, suggest
+from bagbench.errors import InputError, errors_at, suggest
 from bagbench.model import values
 from bagbench.model.axis import COMMON_AXES
 from bagbench.model.code import Code, names_code
@@ -15,6 +15,7 @@ from bagbench.sweeps.user_code import or_code, reader_of
 _EXAMPLE = "phase=backward threads=1,2"
 _ITEM = re.compile(r"\[[^\[\]]*\]|[^,]+")
 _NUMBER = re.compile(r"[-+]?[0-9.][0-9_.]*(e[-+]?[0-9]+)?", re.IGNORECASE)
+# Digits such as 1,000, in which a comma cannot separate two values, since no number begins with a zero.
 _THOUSANDS = re.compile(r"(?<![0-9._])[0-9]{1,3}(,[0-9]{3})*?,0[0-9]{2}(,[0-9]{3})*(?![0-9._])")
 # An id shows a long list, and the ids that came from a file, as a digest.
 _DIGEST = re.compile(r"\[[0-9]+x[0-9a-f]{8}\]|[a-z]+:[0-9a-f]{12}")
@@ -39,8 +40,11 @@ def read_typed(reader: Reader, text: str) -> Value:
 
 
 def _built_in_value(axis: str, text: str) -> Value:
+    """Read the text as the first operator does whose axis of this name takes it."""
     owners = [benchmark for benchmark in built_in().values() if axis in benchmark.axes]
-    readers = [reader_of(own.axes[axis]) for own in owners] if owners else [or_code(values.one_of(*built_in()))]
+    is_op = not owners
+    readers = [or_code(values.one_of(*built_in()))] if is_op else [reader_of(owner.axes[axis]) for owner in owners]
+    takes_code = is_op or owners[0].axes[axis].takes_code
     errors = []
     for reader in readers:
         try:
@@ -48,7 +52,7 @@ def _built_in_value(axis: str, text: str) -> Value:
         except InputError as error:
             errors.append(error)
             continue
-        if isinstance(value, str) and names_code(value) and (not owners or owners[0].axes[axis].takes_code):
+        if takes_code and isinstance(value, str) and names_code(value):
             return Code.parse(value).name
         if owners and owners[0].input_files.names_a_file(axis, value):
             raise InputError("a case knows its file by a digest. Copy that from an id, which `bagbench list` shows.")
@@ -62,14 +66,14 @@ def _readings(axis: str, text: str, is_users_own: bool) -> list[Value]:
         return [text]
     if not is_users_own:
         return [_built_in_value(axis, text)]
-    found: list[Value] = [text]
+    readings: list[Value] = [text]
     for reader in (values.boolean, values.number):
         with suppress(InputError):
-            found.append(read_typed(reader, text))
+            readings.append(read_typed(reader, text))
     if axis in known_axes():
         with suppress(InputError):
-            found.append(_built_in_value(axis, text))
-    return found
+            readings.append(_built_in_value(axis, text))
+    return readings
 
 
 def split_values(text: str) -> list[str]:
@@ -85,21 +89,29 @@ def split_values(text: str) -> list[str]:
     return items
 
 
-def read_where(text: str, own_axes: Collection[str] = ()) -> dict[str, list[Value]]:
+def _words(text: str) -> list[str]:
+    unquoted = re.sub("[\"']", "", text)
+    single_spaced = " ".join(unquoted.split())
+    closed_up = re.sub(" ?([=,]) ?", r"\1", single_spaced).replace("[ ", "[").replace(" ]", "]")
+    return closed_up.split()
+
+
+def read_where(text: str, users_axes: Collection[str] = ()) -> dict[str, list[Value]]:
     """Return the values that each named axis may have. Quotes, and spaces beside = or a comma, mean nothing.
 
-    `own_axes` belong to users' benchmarks. So may any axis, if the words name such a benchmark as `op`.
+    `users_axes` belong to users' benchmarks. So may any axis, if the words name such a benchmark as `op`.
     """
-    words = re.sub(r" ?([=,]) ?|(\[) | (\])", r"\1\2\3", " ".join(re.sub("[\"']", "", text).split())).split()
+    words = _words(text)
     if not words:
         raise InputError(f"names no axis. Write AXIS=VALUE words, as in '{_EXAMPLE}'.")
     allowed: dict[str, list[Value]] = {}
-    names_own_op = any(word.lower().startswith("op=") and names_code(word) for word in words)
-    known = ["op", *known_axes(), *(axis for axis in own_axes if axis not in known_axes())]
+    names_users_op = any(word.lower().startswith("op=") and names_code(word) for word in words)
+    known = ["op", *known_axes(), *(axis for axis in users_axes if axis not in known_axes())]
     for word in words:
         name, _, typed = word.partition("=")
-        axis = name if name in own_axes or (names_own_op and name.lower() not in known) else name.lower()
-        is_users_own = (axis in own_axes or names_own_op) and axis not in ("op", *COMMON_AXES)
+        keeps_letter_case = name in users_axes or (names_users_op and name.lower() not in known)
+        axis = name if keeps_letter_case else name.lower()
+        is_users_own = (axis in users_axes or names_users_op) and axis not in ("op", *COMMON_AXES)
         if word.count("=") != 1 or not axis.isidentifier():
             raise InputError(
                 f"'{word}' is not AXIS=VALUE. Separate such words by spaces, as in '{_EXAMPLE}'. All of them must hold."
@@ -111,8 +123,6 @@ def read_where(text: str, own_axes: Collection[str] = ()) -> dict[str, list[Valu
             )
         if axis in allowed:
             raise InputError(f"{axis} is named twice. For either of two values, write {axis}=A,B.")
-        try:
+        with errors_at(axis):
             allowed[axis] = [value for item in split_values(typed) for value in _readings(axis, item, is_users_own)]
-        except InputError as error:
-            raise InputError(f"{axis}: {error}") from None
     return allowed

@@ -6,14 +6,14 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from bagbench.errors import InputError, shorten
+from bagbench.errors import InputError, errors_at, shorten
 from bagbench.sweeps.where import split_values
 
 _FORM = "Write OP AXIS=VALUE[,VALUE]..., with no space inside a word."
 
 
 class Typed(str):
-    """Only its axis can tell whether this value is a number or a text."""
+    """A value from the command line. Only its axis can tell whether it is a number or a text."""
 
 
 def are_words(source: str) -> bool:
@@ -27,11 +27,15 @@ def _quoted(word: str) -> str:
 
 def source_of(words: Sequence[str]) -> str:
     """Join the words into one text that --sweep also takes, so that a stored run can tell how to repeat it."""
-    named = [word if "=" in word or number else f"op={word}" for number, word in enumerate(words)]
-    first, *rest = sorted(named, key=lambda word: not word.lower().startswith("op="))
-    if not first.lower().startswith("op="):
+    named = list(words)
+    if "=" not in named[0]:
+        named[0] = f"op={named[0]}"
+    op_word = next((word for word in named if word.lower().startswith("op=")), None)
+    if op_word is None:
         raise InputError(f"'{shorten(' '.join(words), 200)}' names no operator. {_FORM}")
-    return " ".join(map(_quoted, [f"op={first[3:]}", *rest]))
+    named.remove(op_word)
+    _, _, op = op_word.partition("=")
+    return " ".join(map(_quoted, [f"op={op}", *named]))
 
 
 def _is_list(value: object) -> bool:
@@ -55,7 +59,7 @@ def words_of(axes: Mapping[str, Any]) -> list[str]:
 
 
 class Words:
-    """It offers what a TomlFile does, so that both are checked in the same way."""
+    """Typed words offer what a TomlFile does, so that both are checked in the same way."""
 
     def __init__(self, source: str) -> None:
         self.title = f"'{shorten(source, 200)}'"
@@ -64,15 +68,14 @@ class Words:
             words = shlex.split(source)
         except ValueError as error:
             raise InputError(f"{self.title}: {error}. {_FORM}") from None
-        for axis, sign, text in (word.partition("=") for word in words):
+        for word in words:
+            axis, sign, text = word.partition("=")
             if not sign or not axis.isidentifier():
-                raise InputError(f"'{shorten(axis + sign + text)}' is not AXIS=VALUE. {_FORM}")
+                raise InputError(f"'{shorten(word)}' is not AXIS=VALUE. {_FORM}")
             if axis in block:
                 raise InputError(f"{axis} is named twice. To sweep two values, write {axis}=A,B.")
-            try:
+            with errors_at(axis):
                 block[axis] = list(map(Typed, split_values(text)))
-            except InputError as error:
-                raise InputError(f"{axis}: {error}") from None
         self.content: dict[str, Any] = {"sweep": [block]}
 
     def place(self, table: str, index: int, key: str | None = None) -> str:
