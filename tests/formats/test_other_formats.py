@@ -160,9 +160,9 @@ def test_a_csv_tells_no_minimum_and_no_rounds(tmp_path):
 def test_a_slowdown_is_found_across_the_default_dtype_suffix(cli):
     files = sorted((FAILING / "renamed-dtype-suffix").glob("*.csv"))
     assert cli("compare", *files).exit_code == 1
-    found = verdicts(*files)
-    assert found.pop("embedding_num_embeddings50_embedding_dim32_input_size8_cpu") == "slower"
-    assert list(found.values()) == ["same"]
+    by_id = verdicts(*files)
+    assert by_id.pop("embedding_num_embeddings50_embedding_dim32_input_size8_cpu") == "slower"
+    assert list(by_id.values()) == ["same"]
 
 
 def test_other_dtypes_and_both_spellings_in_one_file_stay_apart(tmp_path):

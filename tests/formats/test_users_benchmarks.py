@@ -71,7 +71,7 @@ ENTRIES = st.builds(
 def test_every_benchmark_that_pytest_benchmark_loads_has_a_row(entries, others):
     with tempfile.TemporaryDirectory() as folder:
         plain = write(Path(folder, "plain.json"), others | {"benchmarks": entries})
-        theirs = [found["median"] or math.nan for found in FileStorage(folder, Logger(0)).load_benchmarks(str(plain))]
+        theirs = [row["median"] or math.nan for row in FileStorage(folder, Logger(0)).load_benchmarks(str(plain))]
         assert len(theirs) == len(entries)
         assert list(load_results(plain)["median"]) == pytest.approx(theirs, nan_ok=True)
         mixed = read_run(write_mixed(Path(folder, "mixed.json"), simulated_night(bags(10), 0), *entries))

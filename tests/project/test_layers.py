@@ -42,10 +42,10 @@ def test_only_a_suite_names_its_operators_implementations_and_axes():
     files = [file for file in root.glob("*/**/*.py") if "suites" not in file.relative_to(root).parts]
     # The formats of operator_benchmark and the HUD have their own "eager" and "dtype".
     files = [file for file in files if file.name not in ("operator_json.py", "operator_cases.py", "exports.py")]
-    found = {
+    uses = {
         (file.name, node.value)
         for file in files
         for node in ast.walk(ast.parse(file.read_bytes()))
         if isinstance(node, ast.Constant) and node.value in names
     }
-    assert (len(files) > 100, found) == (True, {("process_state.py", "deterministic")})  # That is cuDNN's setting.
+    assert (len(files) > 100, uses) == (True, {("process_state.py", "deterministic")})  # That is cuDNN's setting.

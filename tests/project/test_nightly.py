@@ -58,6 +58,7 @@ def checkout(tmp_path):
 
 @pytest.mark.skipif(os.name != "posix", reason="the steps are bash")
 def test_a_night_from_shards_to_report(checkout, tmp_path):
+    """The steps must hand their files on. The threshold of 200% keeps noise from deciding which case is slower."""
     step = checkout("first")
     for shard in "12":
         step("measure", SHARD=shard)

@@ -1,10 +1,11 @@
 """Reads the file of known changes, which no longer fail the gate."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bagbench.errors import InputError, suggest
+from bagbench.errors import InputError, errors_at, suggest
 from bagbench.judge.acceptance import Acceptance
 from bagbench.judge.versions import release_of
 from bagbench.model import values
@@ -46,38 +47,41 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _entry(file: TomlFile, index: int, block: dict[str, Any]) -> Acceptance:
-    read = {}
+def _read_fields(file: TomlFile, index: int, block: dict[str, Any]) -> dict[str, Any]:
+    fields = {}
     for key, raw in block.items():
-        try:
+        with errors_at(partial(file.place, "accept", index, key)):
             if key not in _READERS:
                 raise InputError(f"no such key. {suggest(key, _READERS)}")
-            read[key] = _READERS[key](raw)
-        except InputError as error:
-            raise InputError(f"{file.place('accept', index, key)}: {error}") from None
+            fields[key] = _READERS[key](raw)
+    return fields
+
+
+def _acceptance(file: TomlFile, index: int, block: dict[str, Any]) -> Acceptance:
+    fields = _read_fields(file, index, block)
     place = file.place("accept", index)
-    if "cases" not in read and "where" not in read:
+    if "cases" not in fields and "where" not in fields:
         raise InputError(f'{place}: has no cases. Add where = "phase=backward device=cuda", or cases = "backward".')
-    if "reason" not in read:
+    if "reason" not in fields:
         raise InputError(f'{place}: has no reason. Add reason = "why this is acceptable".')
-    if "metric" in read and "failing" in read:
+    if "metric" in fields and "failing" in fields:
         raise InputError(f"{place}: has both metric and failing. Give each its own [[accept]] entry.")
-    if "up_to" not in read and not read.get("failing"):
+    if "up_to" not in fields and not fields.get("failing"):
         raise InputError(f'{place}: accepts nothing. Add the largest slowdown, as up_to = "20%", or failing = true.')
     if _is_size(block.get("up_to")):
-        if "metric" not in read or METRICS[read["metric"]].unit is not Unit.BYTES:
+        if "metric" not in fields or METRICS[fields["metric"]].unit is not Unit.BYTES:
             raise InputError(
                 f"{file.place('accept', index, 'up_to')}: a size cannot bound a time. "
                 'Write a share, such as "20%", or set metric = "peak_memory".'
             )
-        read["up_to_bytes"] = read.pop("up_to")
-    return Acceptance(place, **read)
+        fields["up_to_bytes"] = fields.pop("up_to")
+    return Acceptance(place, **fields)
 
 
 def read_accepted(path: Path) -> list[Acceptance]:
     file = TomlFile(path)
     blocks = file.content.get("accept", [])
-    is_tables = isinstance(blocks, list) and all(isinstance(block, dict) for block in blocks)
-    if file.content.keys() - {"accept"} or not is_tables:
+    is_list_of_tables = isinstance(blocks, list) and all(isinstance(block, dict) for block in blocks)
+    if file.content.keys() - {"accept"} or not is_list_of_tables:
         raise InputError(f"{path}: each entry must begin with [[accept]], in double brackets.")
-    return [_entry(file, index, block) for index, block in enumerate(blocks)]
+    return [_acceptance(file, index, block) for index, block in enumerate(blocks)]

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bagbench.formats.foreign import Reported
 from bagbench.formats.frame import to_frame
+from bagbench.formats.operator_cases import BACKWARD
 from bagbench.formats.verdict_files import to_csv
 from bagbench.model.axis import PHASES
 from bagbench.model.case import Case
@@ -19,30 +20,34 @@ from bagbench.model.suite import suites
 
 def _is_training(case: Case) -> bool | None:
     """Tell whether the case trains. Return None for a user's own test, whose file does not tell."""
-    return bool(case["phase"] != "forward") if case.get("phase") in PHASES else None
+    if case.get("phase") not in PHASES:
+        return None
+    return bool(case["phase"] != "forward")
 
 
-def _upstream_module(op: str) -> str:
+def _operator_benchmark_module(op: str) -> str:
     """Spell the operator as operator_benchmark does, which drops the underscores of those that it shares with us."""
     module = op.replace("_", "")
     return module if any(suite.read_operator_benchmark(module, "") for suite in suites()) else op
 
 
-def _upstream_row(outcome: Outcome) -> dict[str, Any]:
+def _operator_benchmark_row(outcome: Outcome) -> dict[str, Any]:
     case = outcome.case
     figures = outcome.figures()
-    name = case.benchmark.operator_benchmark_name(case)
+    upstream_name = case.benchmark.operator_benchmark_name(case)
     if isinstance(outcome, Reported):
         framework = outcome.tool
-        listed = outcome.listed_as or case.id
+        case_name = outcome.listed_as or case.id
     else:
         framework = "PyTorch"
-        listed = (name or case.id) + "_BACKWARD" * bool(_is_training(case))
+        case_name = upstream_name or case.id
+        if _is_training(case):
+            case_name += BACKWARD
     return {
         "Benchmarking Framework": framework,
-        "Benchmarking Module Name": _upstream_module(case.op),
-        "Case Name": listed,
-        "tag": "short" if name else "bagbench",
+        "Benchmarking Module Name": _operator_benchmark_module(case.op),
+        "Case Name": case_name,
+        "tag": "short" if upstream_name else "bagbench",
         "run_backward": _is_training(case),
         "Execution Time": round(outcome.median * 1e6, 6),
         "Peak Memory (KB)": figures["peak_memory"] / 1024 if "peak_memory" in figures else None,
@@ -72,18 +77,30 @@ def _device(outcome: Outcome, environment: Environment) -> tuple[str, str]:
     return "cpu", environment.cpu or ""
 
 
+def _dtype(outcome: Outcome) -> str:
+    if isinstance(outcome, Reported):
+        return outcome.dtype or ""
+    return str(outcome.case.get("dtype", ""))
+
+
+def _hud_mode(case: Case) -> str:
+    is_training = _is_training(case)
+    if is_training is None:
+        return ""
+    return "training" if is_training else "inference"
+
+
 def _hud_record(run: Run, outcome: Outcome) -> dict[str, Any]:
     case = outcome.case
     environment = run.environment_of(outcome)
     device, arch = _device(outcome, environment)
-    about = {"device": device, "arch": arch or environment.cpu, "torch": environment.torch, "sweep": run.sweep}
-    runner = _runner("rocm" if device == "cuda" and environment.rocm else device, arch, environment)
-    return {
+    facts = {"device": device, "arch": arch or environment.cpu, "torch": environment.torch, "sweep": run.sweep}
+    record: dict[str, Any] = {
         "benchmark": {
             "name": "bagbench",
-            "mode": {True: "training", False: "inference", None: ""}[_is_training(case)],
-            "dtype": (outcome.dtype or "") if isinstance(outcome, Reported) else str(case.get("dtype", "")),
-            "extra_info": _strings({name: value for name, value in about.items() if value}),
+            "mode": _hud_mode(case),
+            "dtype": _dtype(outcome),
+            "extra_info": _strings({name: value for name, value in facts.items() if value}),
         },
         "model": {"name": case.id, "type": "micro-benchmark", "origins": ["pytorch"], "extra_info": _strings({**case})},
         "metric": {
@@ -93,12 +110,27 @@ def _hud_record(run: Run, outcome: Outcome) -> dict[str, Any]:
             "target_value": None,
             "extra_info": {"unit": "us"},  # The HUD's table has no column for `unit`, and keeps only this.
         },
-        **({"runners": [runner]} if device else {}),
     }
+    if device:
+        runner_name = "rocm" if device == "cuda" and environment.rocm else device
+        record["runners"] = [_runner(runner_name, arch, environment)]
+    return record
+
+
+def _as_csv(run: Run) -> str:
+    return to_csv(to_frame([run]))
+
+
+def _as_operator_benchmark(run: Run) -> str:
+    return to_csv(pd.DataFrame([_operator_benchmark_row(outcome) for outcome in run.having("measured")]))
+
+
+def _as_hud(run: Run) -> str:
+    return json.dumps([_hud_record(run, outcome) for outcome in run.having("measured")], indent=1) + "\n"
 
 
 EXPORTS: dict[str, Callable[[Run], str]] = {
-    "csv": lambda run: to_csv(to_frame([run])),
-    "operator-benchmark": lambda run: to_csv(pd.DataFrame(list(map(_upstream_row, run.having("measured"))))),
-    "hud": lambda run: json.dumps([_hud_record(run, outcome) for outcome in run.having("measured")], indent=1) + "\n",
+    "csv": _as_csv,
+    "operator-benchmark": _as_operator_benchmark,
+    "hud": _as_hud,
 }

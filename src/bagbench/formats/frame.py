@@ -16,6 +16,28 @@ _FIGURES = ["median", "min", "spread", "lookups_per_second", "gb_per_second", "r
 _RUN_COLUMNS = ["run", "path", "datetime", "torch", "host", "cpu", "gpu", "partial"]
 
 
+def _reported_figures(outcome: Reported) -> dict[str, Any]:
+    figures = {
+        "median": outcome.median,
+        "min": outcome.fastest,
+        "rounds": outcome.rounds,
+        "processes": outcome.processes,
+    }
+    return {name: value for name, value in figures.items() if value is not None}
+
+
+def _measured_figures(outcome: Outcome) -> dict[str, Any]:
+    samples = outcome.samples
+    counts = {"rounds": len(samples), "processes": len(outcome.replicates)}
+    return {"median": outcome.median, "min": min(samples), **outcome.figures(), **counts}
+
+
+def _reference_figures(reference: Run, outcome: Outcome) -> dict[str, Any]:
+    on_reference = counterpart(reference, outcome)
+    median = on_reference.median if on_reference else None
+    return {"reference": reference.environment.torch, "reference_median": median}
+
+
 def _row(run: Run, outcome: Outcome) -> dict[str, Any]:
     environment = run.environment_of(outcome)
     row: dict[str, Any] = {
@@ -35,14 +57,10 @@ def _row(run: Run, outcome: Outcome) -> dict[str, Any]:
     if outcome.status != "measured":
         return row
     if isinstance(outcome, Reported):
-        told = {"min": outcome.fastest, "rounds": outcome.rounds, "processes": outcome.processes}
-        return {**row, "median": outcome.median, **{name: value for name, value in told.items() if value is not None}}
-    samples = outcome.samples
-    counts = {"rounds": len(samples), "processes": len(outcome.replicates)}
-    for reference in run.references[-1:]:
-        found = counterpart(reference, outcome)
-        row |= {"reference": reference.environment.torch, "reference_median": found.median if found else None}
-    return {**row, "median": outcome.median, "min": min(samples), **outcome.figures(), **counts}
+        return row | _reported_figures(outcome)
+    if run.references:
+        row |= _reference_figures(run.references[-1], outcome)
+    return row | _measured_figures(outcome)
 
 
 def load_results(paths: PathLike | Iterable[PathLike]) -> pd.DataFrame:
@@ -54,20 +72,20 @@ def load_results(paths: PathLike | Iterable[PathLike]) -> pd.DataFrame:
     return to_frame(read_runs(paths))
 
 
-def _axes(run: Run) -> Iterator[dict[str, Any]]:
+def _axis_values(run: Run) -> Iterator[dict[str, Any]]:
     """If an operator has since gained an axis that others in the run had, its cells stay as empty as they were."""
-    stored = frozenset().union(*(outcome.case.given for outcome in run.outcomes.values()))
-    for case in (outcome.case for outcome in run.outcomes.values()):
-        yield {name: value for name, value in case.to_dict().items() if name in case.given or name not in stored}
+    cases = [outcome.case for outcome in run.outcomes.values()]
+    stored_axes = {axis for case in cases for axis in case.given}
+    for case in cases:
+        yield {axis: value for axis, value in case.to_dict().items() if axis in case.given or axis not in stored_axes}
 
 
 def to_frame(runs: Iterable[Run]) -> pd.DataFrame:
     runs = list(runs)
-    pairs = [(run, outcome) for run in runs for outcome in run.outcomes.values()]
-    facts = pd.DataFrame([_row(run, outcome) for run, outcome in pairs])
+    facts = pd.DataFrame([_row(run, outcome) for run in runs for outcome in run.outcomes.values()])
     leading = [*_RUN_COLUMNS, "id"]
     trailing = list(dict.fromkeys(["status", *_FIGURES, "reason", "digest", *facts.columns.difference(leading)]))
     facts = facts.reindex(columns=leading + trailing)
     facts["datetime"] = pd.to_datetime(facts["datetime"], utc=True, format="ISO8601", errors="coerce")
-    axes = axis_columns((axes for run in runs for axes in _axes(run)), leading + trailing)
+    axes = axis_columns((values for run in runs for values in _axis_values(run)), leading + trailing)
     return pd.concat([facts[leading], axes, facts[trailing]], axis=1)

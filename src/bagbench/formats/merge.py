@@ -1,11 +1,13 @@
 """Joins the shards of one run."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
 
 from bagbench.errors import InputError
 from bagbench.formats.foreign import Reported
@@ -15,30 +17,41 @@ from bagbench.judge.versions import parse_time
 from bagbench.model.run import Run
 from bagbench.model.samples import Outcome
 
-# This is half the time between two nights, and twice the longest job on GitHub's own runners. It applies from one
+# The gap is half the time between two nights, and twice the longest job on GitHub's own runners. It applies from one
 # start to the next, so shards that queue for one machine may take longer in all.
 _LONGEST_GAP = timedelta(hours=12)
 
 
 def _mismatches(runs: Sequence[Run], in_variables: bool) -> Iterator[str]:
     for run in runs[1:]:
-        found = [
+        mismatches = [
             f"mismatched {condition.name}: {ours} in {run.path}, but {theirs} in {runs[0].path}"
             for condition, ours, theirs in differences(run, runs[0], Effect.FORBIDS_MERGE)
             if condition.is_variable == in_variables
         ]
-        # One cause, such as another sweep, brings several of the other mismatches with it.
-        yield from found if in_variables else found[:1]
+        if in_variables:
+            yield from mismatches
+        else:  # One cause, such as another sweep, brings several of the other mismatches with it.
+            yield from mismatches[:1]
+
+
+class _DatedShard(NamedTuple):
+    start: datetime
+    path: Path | None
 
 
 def _left_over(runs: Sequence[Run]) -> Iterator[str]:
     """Yield a problem for each shard that started before the last long gap."""
-    dated = sorted(((start, run) for run in runs if (start := parse_time(run.started))), key=lambda pair: pair[0])
-    resumed = [after for before, after in pairwise(dated) if after[0] - before[0] > _LONGEST_GAP]
-    for latest, newer in resumed[-1:]:
-        for start, run in (pair for pair in dated if pair[0] < latest):
-            hours = (latest - start) / timedelta(hours=1)
-            yield f"left from an earlier run: {run.path} started {hours:,.0f} hours before {newer.path}"
+    shards = [_DatedShard(start, run.path) for run in runs if (start := parse_time(run.started))]
+    shards.sort(key=lambda shard: shard.start)
+    after_gaps = [later for earlier, later in pairwise(shards) if later.start - earlier.start > _LONGEST_GAP]
+    if not after_gaps:
+        return
+    after_last_gap = after_gaps[-1]
+    for shard in shards:
+        if shard.start < after_last_gap.start:
+            hours = (after_last_gap.start - shard.start) / timedelta(hours=1)
+            yield f"left from an earlier run: {shard.path} started {hours:,.0f} hours before {after_last_gap.path}"
 
 
 def mixed_shards(runs: Sequence[Run]) -> list[str]:
@@ -60,7 +73,8 @@ def _all_outcomes(shards: dict[int, Run]) -> dict[str, Outcome]:
     for outcome in placed:
         if isinstance(outcome, Reported) and outcome.entry:
             outcomes = with_entries(outcomes, [outcome.entry])
-            next(reversed(outcomes.values())).shard = outcome.shard
+            just_added = next(reversed(outcomes.values()))
+            just_added.shard = outcome.shard
     return outcomes
 
 
@@ -80,6 +94,17 @@ def _joined(shards: dict[int, Run]) -> Run:
     )
 
 
+def _edited_files(runs: Sequence[Run]) -> Iterator[str]:
+    digests_by_function: dict[str, set[str]] = defaultdict(set)
+    for run in runs:
+        for outcome in run.outcomes.values():
+            for function, digest in outcome.code.items():
+                digests_by_function[function].add(digest)
+    for function, digests in digests_by_function.items():
+        if len(digests) > 1:
+            yield f"the file of {function} differs between the shards"
+
+
 def merge_runs(runs: Sequence[Run], allow_missing: bool = False, allow_mixed: bool = False) -> tuple[Run, list[str]]:
     """Return the whole run, and the shards that it lacks."""
     by_index: dict[int, list[Run]] = defaultdict(list)
@@ -96,19 +121,14 @@ def merge_runs(runs: Sequence[Run], allow_missing: bool = False, allow_mixed: bo
         for index, copies in sorted(by_index.items())
         if len(copies) > 1
     ]
-    digests = {item for run in runs for outcome in run.outcomes.values() for item in outcome.code.items()}
-    problems += [
-        f"the file of {name} differs between the shards"
-        for name, kinds in Counter(name for name, _ in digests).items()
-        if kinds > 1
-    ]
+    problems += _edited_files(runs)
     if missing and not allow_missing:
         problems.append(f"missing: shard {', '.join(missing)} (--allow-missing merges the rest, marked as partial)")
     if not allow_mixed and (mixed := mixed_shards(runs)):
         problems += [*mixed, "(measure those again, or join them on purpose with `bagbench merge --allow-mixed`)"]
     if problems:
         raise InputError("\n  ".join(["These are not the shards of one run, once each:", *problems]))
-    shards = {index: run for index, (run,) in sorted(by_index.items())}
+    shards = {index: by_index[index][0] for index in sorted(by_index)}
     first = next(iter(shards.values()))
     merged = replace(
         _joined(shards),

@@ -41,8 +41,14 @@ def json_kind(document: dict[str, Any]) -> str | None:
     if "stats" in first_record(document.get("benchmarks")):
         return None  # Users' hooks may add any key to pytest-benchmark's files.
     kinds = [*_JSON_KINDS, *(kind for suite in suites() for kind in suite.json_kinds)]
-    return next((kind for key, mark, kind in kinds if mark in first_record(document.get(key))), None)
+    for records_key, mark, kind in kinds:
+        if mark in first_record(document.get(records_key)):
+            return kind
+    return None
 
 
 def csv_kind(header: list[str]) -> str | None:
-    return next((kind for columns, kind in _CSV_KINDS if columns <= set(header)), None)
+    for columns, kind in _CSV_KINDS:
+        if columns <= set(header):
+            return kind
+    return None

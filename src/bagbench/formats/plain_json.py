@@ -12,13 +12,13 @@ from bagbench.model.environment import Environment
 from bagbench.model.run import Run
 from bagbench.model.samples import Outcome, Replicate
 
-Kind = TypeVar("Kind")
+Expected = TypeVar("Expected")
 
 
-def _value(holder: object, key: str, kind: type[Kind]) -> Kind | None:
+def _if_typed(holder: object, key: str, expected: type[Expected]) -> Expected | None:
     """Return the value if it has this type. Users' hooks may put anything into a file that pytest-benchmark loads."""
     value = holder.get(key) if isinstance(holder, dict) else None
-    return value if type(value) is kind else None
+    return value if type(value) is expected else None
 
 
 def _printable(name: object) -> str:
@@ -34,12 +34,12 @@ def _outcome(name: str, entry: dict[str, Any]) -> Reported:
     short_name = _printable(entry.get("name") or name.rpartition("::")[2])
     outcome = Reported(
         Case({"op": short_name.partition("[")[0], "name": name}),
-        "measured",
-        "",
+        status="measured",
+        reason="",
         replicates=[Replicate(0, [float(median)])],
         tool="pytest-benchmark",
         fastest=float(fastest) if type(fastest) in (int, float) else None,
-        rounds=_value(stats, "rounds", int),
+        rounds=_if_typed(stats, "rounds", int),
         processes=1,
         entry=entry,
     )
@@ -50,30 +50,32 @@ def _outcome(name: str, entry: dict[str, Any]) -> Reported:
 
 def with_entries(outcomes: dict[str, Outcome], entries: Iterable[dict[str, Any]]) -> dict[str, Outcome]:
     """Return `outcomes` plus one for each entry. A repeated name is numbered, so that repeats join in order."""
-    found = dict(outcomes)
+    extended = dict(outcomes)
     repeats = Counter[str]()
     for entry in entries:
-        name = listed = _printable(entry.get("fullname") or entry["name"])
-        while name in found:
+        listed = _printable(entry.get("fullname") or entry["name"])
+        name = listed
+        while name in extended:
             repeats[listed] += 1
             name = f"{listed}#{repeats[listed] + 1}"
-        found[name] = _outcome(name, entry)
-    return found
+        extended[name] = _outcome(name, entry)
+    return extended
 
 
 def to_run(path: Path, document: dict[str, Any]) -> Run:
     if not isinstance(document["benchmarks"], list):
         raise TypeError("its benchmarks are not a list")
-    machine = _value(document, "machine_info", dict) or {}
+    machine = _if_typed(document, "machine_info", dict) or {}
     cpu = machine.get("cpu")
+    brand = _if_typed(cpu, "brand_raw", str) or _if_typed(cpu, "brand", str)  # Older versions wrote the second.
     return Run(
         outcomes=with_entries({}, document["benchmarks"]),
         environment=Environment(
-            cpu=_value(cpu, "brand_raw", str) or _value(cpu, "brand", str) or _value(machine, "processor", str),
-            cores=_value(cpu, "count", int),
-            python=_value(machine, "python_version", str),
+            cpu=brand or _if_typed(machine, "processor", str),
+            cores=_if_typed(cpu, "count", int),
+            python=_if_typed(machine, "python_version", str),
         ),
         id=path.stem,
-        started=_value(document, "datetime", str) or "",
+        started=_if_typed(document, "datetime", str) or "",
         machine_info=machine,
     )

@@ -21,9 +21,11 @@ from bagbench.model.run import NotARun, Run
 PathLike = str | os.PathLike[str]
 
 _REMEDY = "Copy it again, or repeat the run."
-# A file over this many bytes is skimmed first, since reading takes twice its size in memory.
+# A choice. A larger file's nesting is checked on disk first, since reading takes twice its size in memory.
 _SKIMMED_FROM = 200 * 10**6
-_HEAD = 2**16  # This many bytes hold a CSV's header and its first row.
+_HEAD = 2**16  # A choice of how many bytes hold a CSV's header and its first row.
+# A CSV's title may begin with a bracket too, so an array counts only if a value or its end follows.
+_START_OF_JSON = re.compile(r"\s*(\{|\[\s*[\[\]{\"\d])")
 
 
 @contextlib.contextmanager
@@ -88,8 +90,7 @@ def read_run(path: Path) -> Run:
     if not text or text.isspace():
         raise InputError(f"{path}: is empty. {_REMEDY}")
     with _without_gc():
-        is_json = re.match(r"\s*(\{|\[\s*[\[\]{\"\d])", text)
-        run = _from_json(path, text) if is_json else operator_benchmark.to_run(path, text)
+        run = _from_json(path, text) if _START_OF_JSON.match(text) else operator_benchmark.to_run(path, text)
     run.path = path
     return run
 
@@ -99,8 +100,8 @@ def candidate_files(folder: Path) -> list[Path]:
 
     Beside a run of ours, its export as operator_benchmark's CSV would pass for a later run, and is left out.
     """
-    found = (file for file in folder.rglob("*") if file.suffix.lower() in (".json", ".csv") and file.is_file())
-    files = sorted(file for file in found if not file.name.startswith("."))
+    paths = (path for path in folder.rglob("*") if path.suffix.lower() in (".json", ".csv"))
+    files = sorted(path for path in paths if path.is_file() and not path.name.startswith("."))
     tables = {file for file in files if file.suffix.lower() == ".csv"}
     exports = {file for file in tables if operator_benchmark.is_our_export(_bytes_of(file, _HEAD))}
     if exports and any(b'"benchmarks"' in _bytes_of(file) for file in files if file not in tables):
@@ -110,42 +111,48 @@ def candidate_files(folder: Path) -> list[Path]:
 
 def _runs_among(folder: Path, files: Iterable[Path]) -> Iterator[Run]:
     """Yield the runs, passing over the verdicts and exports that often lie beside them. A damaged run is an error."""
-    found = False
-    other = ""
+    has_run = False
+    advice = "Make one with `bagbench run`."
     for file in files:
         try:
             yield read_run(file)
-            found = True
+            has_run = True
         except NotARun as refusal:
-            other = f"Passed over {refusal}"
-    if not found:
-        raise InputError(f"{folder}: holds no stored run. {other or 'Make one with `bagbench run`.'}")
+            advice = f"Passed over {refusal}"
+    if not has_run:
+        raise InputError(f"{folder}: holds no stored run. {advice}")
+
+
+def _stored_time(file: Path) -> str:
+    """Return the run's `datetime`, or nothing, without parsing the file if that can be avoided."""
+    stamps: list[bytes] = re.findall(rb'"datetime":\s*"([^"]+)"', _bytes_of(file))
+    if len(stamps) > 1:  # A user's extra_info has the key too, and only parsing tells which is the run's.
+        return read_run(file).started
+    return stamps[0].decode() if stamps else ""
 
 
 def _when_made(file: Path) -> datetime:
     """Prefer the time inside the file, since a checkout or a download resets the file's own."""
     with contextlib.suppress(ValueError):
-        stamps = re.findall(rb'"datetime":\s*"([^"]+)"', _bytes_of(file))
-        # A user's extra_info may have a `datetime` too, and then only parsing tells which is the run's.
-        stamp = stamps[0].decode() if len(stamps) == 1 else read_run(file).started if stamps else ""
-        made = datetime.fromisoformat(stamp.removesuffix("Z"))
+        made = datetime.fromisoformat(_stored_time(file).removesuffix("Z"))
         return made if made.tzinfo else made.replace(tzinfo=timezone.utc)
     return datetime.fromtimestamp(file.stat().st_mtime, timezone.utc)
 
 
-def _whole_of(shard: Run) -> tuple[object, ...]:
+def _shared_by_shards(run: Run) -> tuple[object, ...]:
     """Return what the shards of one run have in common, and those of another night or side do not."""
-    split = shard.shard and (shard.shard.count, shard.shard.plan)
-    return split, shard.sweep, shard.side, shard.environment.torch, shard.environment.torch_commit
+    split = (run.shard.count, run.shard.plan) if run.shard else None
+    return split, run.sweep, run.side, run.environment.torch, run.environment.torch_commit
 
 
 def _with_other_shards(folder: Path, newest: Run, files: list[Path]) -> Run:
     assert newest.shard
     plan = str(newest.shard.plan).encode()
     runs = _runs_among(folder, (file for file in files if file == newest.path or plan in _bytes_of(file)))
-    shards = [run for run in runs if _whole_of(run) == _whole_of(newest)]
+    shards = [run for run in runs if _shared_by_shards(run) == _shared_by_shards(newest)]
+    without_copies = {run.id: run for run in shards}
     try:
-        merged = merge_runs(list({run.id: run for run in shards}.values()))[0]  # A copy of a shard counts once.
+        merged, _ = merge_runs(list(without_copies.values()))
     except InputError as error:
         problems = " ".join(str(error).split())
         raise InputError(
@@ -166,5 +173,10 @@ def read_newest(path: Path) -> Run:
 
 def read_runs(paths: PathLike | Iterable[PathLike]) -> Iterator[Run]:
     """Read the given files, and every run below the given folders."""
-    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        yield from _runs_among(path, candidate_files(path)) if path.is_dir() else [read_run(path)]
+    if isinstance(paths, str | os.PathLike):
+        paths = [paths]
+    for path in map(Path, paths):
+        if path.is_dir():
+            yield from _runs_among(path, candidate_files(path))
+        else:
+            yield read_run(path)

@@ -18,10 +18,10 @@ def _unmatched(run: Run, other: Run) -> list[str]:
 
 def under_new_names(base: Run, new: Run) -> Run:
     """Return `base` with the name from `new` for each case that only gained or lost `_dtypetorch.float32`."""
-    added = {DEFAULT_DTYPE.sub("", name): name for name in _unmatched(new, base)}
+    new_names = {DEFAULT_DTYPE.sub("", name): name for name in _unmatched(new, base)}
     outcomes = dict(base.outcomes)
     for name in _unmatched(base, new):
-        if renamed := added.pop(DEFAULT_DTYPE.sub("", name), None):
+        if renamed := new_names.pop(DEFAULT_DTYPE.sub("", name), None):
             outcome = outcomes.pop(name)
             outcomes[renamed] = replace(outcome, case=Case({**outcome.case, "name": renamed}))
     return replace(base, outcomes=outcomes)
