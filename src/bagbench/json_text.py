@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,39 +10,49 @@ import numpy as np
 
 from bagbench.errors import InputError
 
-DEEPEST = 100  # This limits the levels of arrays and objects. A stored run has 7.
+# The limit is a choice: a stored run has 7 levels. The parsers have no such option. They stop at a depth that depends
+# on the version of Python, and that is too great for the code that copies a run.
+DEEPEST = 100
 
-_CHUNK = 2**18  # This balances numpy's cost per call against the memory that a piece takes.
-_QUOTE = ord('"')
-_OTHER_BYTES = bytes(set(range(256)) - set(b'[]{}"'))
-_STEPS = np.zeros(256, dtype=np.int8)
-_STEPS[list(b"[{")] = 1
-_STEPS[list(b"]}")] = -1
+_CHUNK = 2**18  # A choice. Smaller pieces cost more calls, and larger ones more memory.
+_NEITHER_BRACKET_NOR_QUOTE = bytes(set(range(256)) - set(b'[]{}"'))
+_DEPTH_CHANGE_BY_BYTE = np.zeros(256, dtype=np.int8)
+_DEPTH_CHANGE_BY_BYTE[list(b"[{")] = 1
+_DEPTH_CHANGE_BY_BYTE[list(b"]}")] = -1
+
+
+def _without_escaped_quotes(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Leave only the quotes that begin or end a string. An escape may span two pieces."""
+    ends_in_escape = False
+    for piece in pieces:
+        if ends_in_escape:
+            piece = b"\\" + piece
+        if b"\\" in piece:
+            piece = piece.replace(b"\\\\", b"").replace(b'\\"', b"")
+        ends_in_escape = piece.endswith(b"\\")
+        yield piece
+
+
+def _brackets_outside_strings(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    in_string = False
+    for piece in _without_escaped_quotes(pieces):
+        marks = piece.translate(None, _NEITHER_BRACKET_NOR_QUOTE)
+        if in_string:
+            marks = b'"' + marks
+        # Few strings hold a bracket, so dropping the empty ones leaves little to split.
+        between_quotes = marks.replace(b'""', b"").split(b'"')
+        in_string = len(between_quotes) % 2 == 0
+        yield b"".join(between_quotes[::2])
 
 
 def nests_deeper(pieces: Iterable[bytes], deepest: int) -> bool:
-    """Count the brackets outside strings, a piece at a time, since a parser would first build all that it meets."""
+    """Count the brackets a piece at a time, since a parser would first build all that it meets."""
     depth = 0
-    in_string = False
-    escape = b""
-    for piece in pieces:
-        piece = escape + piece
-        escape = b""
-        if b"\\" in piece:
-            piece = piece.replace(b"\\\\", b"")
-            escape = b"\\" * piece.endswith(b"\\")
-            piece = piece.replace(b'\\"', b"")
-        marks = np.frombuffer(piece.translate(None, _OTHER_BYTES), dtype=np.uint8)
-        if not len(marks):
-            continue
-        # Before the n-th bracket stand n brackets, and the rest are quotes.
-        brackets = np.flatnonzero(marks != _QUOTE)
-        outside = brackets[(brackets - np.arange(len(brackets))) & 1 == in_string]
-        depths = depth + np.cumsum(_STEPS[marks[outside]])
-        if depths.max(initial=0) > deepest:
+    for brackets in filter(None, _brackets_outside_strings(pieces)):
+        depths = depth + np.cumsum(_DEPTH_CHANGE_BY_BYTE[np.frombuffer(brackets, dtype=np.uint8)])
+        if depths.max() > deepest:
             return True
-        depth = int(depths[-1]) if len(depths) else depth
-        in_string ^= bool((len(marks) - len(brackets)) & 1)
+        depth = int(depths[-1])
     return False
 
 
@@ -59,13 +69,13 @@ def refuse_deep_file(path: Path, remedy: str) -> None:
 
 def parse_json(path: Path, text: str, remedy: str) -> Any:
     """Parse the text. `remedy` is the sentence that tells how to get a sound file."""
-    import orjson  # A worker imports this module, and has no orjson.
+    import msgspec  # A worker imports this module, and has no msgspec.
 
     pieces = (text[start : start + _CHUNK].encode(errors="replace") for start in range(0, len(text), _CHUNK))
     _refuse_deep(path, pieces, remedy)
-    with contextlib.suppress(orjson.JSONDecodeError):
-        return orjson.loads(text)
-    try:  # This is slower, but it reads NaN, which Python programs write.
+    with contextlib.suppress(msgspec.DecodeError):
+        return msgspec.json.decode(text)
+    try:  # Python's parser is slower, but reads NaN, which Python programs write.
         return json.loads(text)
     except ValueError as error:
         raise InputError(f"{path}: is truncated or damaged JSON ({error}). {remedy}") from None

@@ -1,181 +1,212 @@
 """Reads our own runs, which are pytest-benchmark's JSON with additions."""
 
-import contextlib
-import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, get_args
 
-import orjson
+import msgspec
 
 from bagbench.errors import InputError
+from bagbench.formats import schema
+from bagbench.formats.other_kinds import first_record
 from bagbench.formats.plain_json import with_entries
-from bagbench.formats.writer import FORMAT, is_ours
+from bagbench.formats.schema import JsonObject, conform
+from bagbench.formats.writer import FORMAT
 from bagbench.limits import MOST_REFERENCES
 from bagbench.model.case import Case
 from bagbench.model.environment import Environment
 from bagbench.model.metric import EXACT_METRICS, WALL
 from bagbench.model.run import Run
-from bagbench.model.samples import Outcome, Replicate, Status
-from bagbench.model.sweep import Shard
+from bagbench.model.samples import Outcome, Replicate
+
+_CACHED_CASES = 2**14  # A choice, far above the cases of any bundled sweep.
 
 
-def checked_times(path: Path, name: str, times: list[Any]) -> list[float]:
-    with contextlib.suppress(TypeError, ValueError):
-        if min(times) > 0 and sum(times) < math.inf:
-            return times
-    for time in times:
-        if type(time) not in (float, int) or not 0 < time < math.inf:
-            raise InputError(f"{path}: {name} has the time {time!r}, which no call can take. Repeat the run.")
-    return times
+def _is_ours(entry: JsonObject) -> bool:
+    """Tell whether bagbench wrote the entry.
+
+    Two marks of three decide, since a user's test may use any one of our keys, and damage may remove any one.
+    """
+    extra = entry.get("extra_info")
+    if not isinstance(extra, dict):
+        return False
+    case = extra.get("case")
+    has_case = isinstance(case, dict) and "op" in case and ("phase" in case or "threads" in case)
+    has_yardsticks = "yardsticks" in first_record(extra.get("visits"))
+    has_counts = "digest" in extra and "lookups" in extra and "bytes" in extra
+    return [has_case, has_yardsticks, has_counts].count(True) >= 2
 
 
-def by_id(path: Path, outcomes: Iterable[Outcome]) -> dict[str, Outcome]:
-    found: dict[str, Outcome] = {}
+def _by_id(path: Path, outcomes: Iterable[Outcome]) -> dict[str, Outcome]:
+    by_id: dict[str, Outcome] = {}
     for outcome in outcomes:
-        if found.setdefault(outcome.case.id, outcome) is not outcome:
+        if outcome.case.id in by_id:
             raise InputError(f"{path}: holds {outcome.case.id} twice. Keep one run in each file.")
-    return found
+        by_id[outcome.case.id] = outcome
+    return by_id
 
 
-def _add_metrics(path: Path, name: str, replicate: Replicate, entry: dict[str, Any]) -> None:
-    replicate.cuda = dict(entry.get("cuda", ()))
-    replicate.metrics = dict(entry.get("metrics", ()))
-    replicate.unevenness = float(entry.get("unevenness", 0)) or None
-    if replicate.cuda:  # Some runs have only each process's median of the wall times.
-        replicate.metrics[WALL.name] = replicate.cuda.pop("walls", None) or [replicate.cuda["wall"]]
-    for values in replicate.metrics.values():
-        checked_times(path, name, values)
+def _move_wall_times_to_metrics(name: str, replicate: Replicate) -> None:
+    times = conform(replicate.cuda, schema.StoredWallTimes, f"the CUDA times of {name}")
+    replicate.metrics[WALL.name] = times.walls or [times.wall]
+    replicate.cuda.pop("walls", None)
 
 
-def _replicates(path: Path, name: str, samples: list[float], entries: list[dict[str, Any]]) -> list[Replicate]:
-    """A year of runs has millions of replicates, so the loop does no more than the usual one needs."""
+def _replicates(path: Path, name: str, samples: list[float], entries: list[schema.StoredReplicate]) -> list[Replicate]:
+    """Cut the samples into each process's share."""
     replicates = []
     start = 0
-    for entry in entries:
-        stop = start + int(entry["rounds"])
-        preempted = float(entry.get("preempted", 0.0))
-        own = Replicate(
-            int(entry["process"]), samples[start:stop], entry.get("yardsticks", {}), {}, preempted, None, {}
+    for stored in entries:
+        stop = start + stored.rounds
+        # A year of runs has millions of replicates, and keywords would make this call slower.
+        replicate = Replicate(
+            stored.process,
+            samples[start:stop],
+            stored.yardsticks,
+            stored.cuda,
+            stored.preempted,
+            stored.unevenness or None,
+            stored.metrics,
+            stored.taken_off,
         )
-        if preempted:
-            own.taken_off = float(entry.get("taken_off", 0.0))
-        if "cuda" in entry or "metrics" in entry or "unevenness" in entry:
-            _add_metrics(path, name, own, entry)
-        replicates.append(own)
+        if stored.cuda:
+            _move_wall_times_to_metrics(name, replicate)
+        replicates.append(replicate)
         start = stop
-    if start != len(samples) or not replicates or not all(replicate.samples for replicate in replicates):
+    if start != len(samples):
         raise InputError(f"{path}: {name} has {len(samples)} samples, but its processes took {start}. Copy it again.")
     return replicates
 
 
-@lru_cache(maxsize=2**14)
-def _case(parameters: bytes, stored_id: str | None) -> Case:
-    """Cache each case, since the runs of a history hold the same cases again and again."""
-    return Case.stored(orjson.loads(parameters), stored_id)
+@lru_cache(maxsize=_CACHED_CASES)
+def _cached_case(parameters_as_json: bytes, stored_id: str | None) -> Case:
+    """The runs of a history hold the same cases again and again."""
+    return Case.stored(msgspec.json.decode(parameters_as_json), stored_id)
 
 
-def _origin(entry: dict[str, Any]) -> dict[str, Any]:
-    code = {str(name): str(digest) for name, digest in entry.get("code", {}).items()}
-    keys = {"partner": "paired_with", "family": "family", "ids_from": "ids_from"}
-    texts = {name: str(entry[key]) for name, key in keys.items() if entry.get(key)}
-    return {"shard": entry.get("shard"), "code": code, **texts, "is_checked": not entry.get("unchecked")}
-
-
-def _exact(case: Case, entry: dict[str, Any]) -> dict[str, float]:
-    exact = {name: entry[name] for name in EXACT_METRICS if entry.get(name) is not None}
-    if not all(0 <= value < math.inf for value in exact.values()):
-        raise ValueError(f"{case.id} has an impossible {' or '.join(exact)}")
-    return exact
-
-
-def _measured(path: Path, entry: dict[str, Any]) -> Outcome:
-    extra = entry["extra_info"]
-    stats = entry["stats"]
-    case = _case(orjson.dumps(extra["case"]), entry.get("param"))
-    checked_times(path, case.id, [stats["median"]])
-    replicates = _replicates(path, case.id, checked_times(path, case.id, stats["data"]), extra["visits"])
-    checked_times(path, case.id, [own.yardsticks[kind] for own in replicates for kind in ("calls", "gathers")])
-    counts = (None if extra[name] is None else int(extra[name]) for name in ("lookups", "bytes"))
-    lookups, moved = counts
-    iterations = stats["iterations"]
-    exact = _exact(case, extra)
+def _outcome_from(case: Case, origin: schema.StoredOrigin) -> Outcome:
     return Outcome(
-        case, "measured", "", extra["digest"], lookups, moved, iterations, replicates, exact=exact, **_origin(extra)
+        case,
+        shard=origin.shard,
+        code=origin.code,
+        is_checked=not origin.unchecked,
+        partner=origin.paired_with,
+        family=origin.family,
+        ids_from=origin.ids_from,
     )
 
 
-def _status(entry: dict[str, Any]) -> tuple[Status, str]:
-    if entry["status"] == "measured" or entry["status"] not in get_args(Status):
-        raise ValueError(f"unknown status {entry['status']!r}")
-    return entry["status"], str(entry["reason"])
+def _exact_metrics(stored: schema.MeasuredCase) -> dict[str, float]:
+    return {name: value for name in EXACT_METRICS if (value := getattr(stored, name)) is not None}
 
 
-def _not_measured(entry: dict[str, Any]) -> Outcome:
-    return Outcome(Case.stored(entry["case"], entry.get("id")), *_status(entry), **_origin(entry))
+def _measured(path: Path, entry: JsonObject) -> Outcome:
+    stored = conform(entry, schema.StoredBenchmark, str(entry.get("param") or "a benchmark"))
+    extra = stored.extra_info
+    case = _cached_case(msgspec.json.encode(extra.case), stored.id)
+    conform(entry["extra_info"], schema.CaseWithYardsticks, case.id, strict=True)
+    outcome = _outcome_from(case, extra)
+    outcome.status = "measured"
+    outcome.reason = ""
+    outcome.digest = extra.digest
+    outcome.lookups = None if extra.lookups is None else int(extra.lookups)
+    outcome.bytes = None if extra.bytes is None else int(extra.bytes)
+    outcome.calls_per_sample = stored.stats.iterations
+    outcome.replicates = _replicates(path, case.id, stored.stats.data, extra.replicates)
+    outcome.exact = _exact_metrics(extra)
+    return outcome
 
 
-def _shard_environments(header: dict[str, Any], outcomes: Iterable[Outcome]) -> dict[int, Environment]:
-    shards = {int(index): Environment.from_json(found) for index, found in header.get("shard_environments", {}).items()}
-    if lacking := {outcome.shard for outcome in outcomes} - {None, *shards}:
-        raise ValueError(f"it lacks the environment of shard {lacking.pop()}")
-    return shards
+def _unmeasured(stored: schema.UnmeasuredCase) -> Outcome:
+    outcome = _outcome_from(Case.stored(stored.case, stored.id), stored)
+    outcome.give_up(stored.status, stored.reason)
+    return outcome
 
 
-def _reference(path: Path, run: Run, stored: dict[str, Any]) -> Run:
-    """A reference's cases are those of the run, and so are all its facts but the build."""
-    outcomes = []
-    for entry in stored["measured"]:
-        own = run.outcomes[entry["id"]]
-        name = f"the reference's {entry['id']}"
-        replicates = _replicates(path, name, checked_times(path, name, entry["data"]), entry["visits"])
-        counts = entry["digest"], own.lookups, own.bytes, entry["iterations"]
-        exact = _exact(own.case, entry)
-        outcomes.append(Outcome(own.case, "measured", "", *counts, replicates, own.shard, exact, own.code))
-    for entry in stored["not_measured"]:
-        own = run.outcomes[entry["id"]]
-        outcomes.append(Outcome(own.case, *_status(entry), shard=own.shard))
-    environment = Environment.from_json(stored["environment"])
-    shards = _shard_environments(stored, outcomes)
-    return replace(run, outcomes=by_id(path, outcomes), environment=environment, shard_environments=shards)
-
-
-def to_run(path: Path, document: dict[str, Any]) -> Run:
-    """Build a run. A document of the wrong shape raises a built-in error, which the reader turns into a message."""
-    header = document["bagbench"]
-    if header["format"] > FORMAT:
-        raise InputError(
-            f"{path}: has format {header['format']}, newer than this release's {FORMAT}. Upgrade bagbench."
-        )
-    ours = [_measured(path, entry) for entry in document["benchmarks"] if is_ours(entry)]
-    outcomes = by_id(path, ours + [_not_measured(entry) for entry in header["not_measured"]])
-    if len(ours) < len(document["benchmarks"]):
-        outcomes = with_entries(outcomes, (entry for entry in document["benchmarks"] if not is_ours(entry)))
-        for name, index in header.get("foreign_shards", {}).items():
+def _outcomes(path: Path, stored: schema.StoredRun) -> dict[str, Outcome]:
+    measured = []
+    users_entries = []
+    for entry in stored.benchmarks:
+        if _is_ours(entry):
+            measured.append(_measured(path, entry))
+        else:
+            users_entries.append(entry)
+    outcomes = _by_id(path, [*measured, *map(_unmeasured, stored.header.not_measured)])
+    if users_entries:
+        outcomes = with_entries(outcomes, users_entries)
+        for name, index in stored.header.foreign_shards.items():
             outcomes[name].shard = index
-    shard = header.get("shard")
+    return outcomes
+
+
+def _shard_environments(stored: dict[int, JsonObject], outcomes: Iterable[Outcome]) -> dict[int, Environment]:
+    for outcome in outcomes:
+        if outcome.shard is not None and outcome.shard not in stored:
+            raise ValueError(f"it lacks the environment of shard {outcome.shard}")
+    return {index: Environment.from_json(environment) for index, environment in stored.items()}
+
+
+def _measured_on_reference(path: Path, run: Run, stored: schema.MeasuredReferenceCase) -> Outcome:
+    in_run = run.outcomes[stored.id]
+    return Outcome(
+        in_run.case,
+        status="measured",
+        reason="",
+        digest=stored.digest,
+        lookups=in_run.lookups,
+        bytes=in_run.bytes,
+        calls_per_sample=stored.iterations,
+        replicates=_replicates(path, f"the reference's {stored.id}", stored.data, stored.replicates),
+        shard=in_run.shard,
+        exact=_exact_metrics(stored),
+        code=in_run.code,
+    )
+
+
+def _reference(path: Path, run: Run, stored: schema.StoredReference) -> Run:
+    """A reference's cases are those of the run, and so are all its facts but the build."""
+    outcomes = [_measured_on_reference(path, run, measured) for measured in stored.measured]
+    for unmeasured in stored.not_measured:
+        in_run = run.outcomes[unmeasured.id]
+        outcomes.append(Outcome(in_run.case, unmeasured.status, unmeasured.reason, shard=in_run.shard))
+    return replace(
+        run,
+        outcomes=_by_id(path, outcomes),
+        environment=Environment.from_json(stored.environment),
+        shard_environments=_shard_environments(stored.shard_environments, outcomes),
+    )
+
+
+def to_run(path: Path, document: JsonObject) -> Run:
+    """Build a run. A document of the wrong shape raises a built-in error, which the reader turns into a message."""
+    stored_format = conform(document["bagbench"], schema.Versioned, "bagbench").format
+    if stored_format > FORMAT:
+        raise InputError(f"{path}: has format {stored_format}, newer than this release's {FORMAT}. Upgrade bagbench.")
+    stored = conform(document, schema.StoredRun)
+    header = stored.header
+    outcomes = _outcomes(path, stored)
     run = Run(
         outcomes=outcomes,
-        sweep=header["sweep"],
-        environment=Environment.from_json(header["environment"]),
-        settings=dict(header["settings"]),
-        method=header["method"],
-        partial=header["partial"],
-        pairing=header["pairing"],
-        id=header["id"],
-        started=str(document["datetime"]),
-        machine_info=document["machine_info"],
-        commit_info=document["commit_info"],
-        source=str(header.get("source", "")),
-        side=header.get("side"),
-        shard=shard and Shard(int(shard["index"]), int(shard["count"]), shard["plan"]),
-        shard_environments=_shard_environments(header, outcomes.values()),
-        label=str(header.get("name", "")),
-        overrides=tuple(map(str, header.get("overrides", ()))),
+        sweep=header.sweep,
+        environment=Environment.from_json(header.environment),
+        settings=header.settings,
+        method=header.method,
+        partial=header.partial,
+        pairing=header.pairing,
+        id=header.id,
+        started=str(stored.datetime),
+        machine_info=stored.machine_info,
+        commit_info=stored.commit_info,
+        source=header.source,
+        side=header.side,
+        shard=header.shard,
+        shard_environments=_shard_environments(header.shard_environments, outcomes.values()),
+        label=header.name,
+        overrides=header.overrides,
     )
-    run.references = tuple(_reference(path, run, stored) for stored in header.get("references", ()))
-    if len({own.environment.identity for own in run.references[:MOST_REFERENCES]}) < len(run.references):
+    run.references = tuple(_reference(path, run, reference) for reference in header.references)
+    builds = {reference.environment.identity for reference in run.references}
+    if len(builds) < len(run.references) or len(builds) > MOST_REFERENCES:
         raise ValueError(f"it repeats a reference, or has over {MOST_REFERENCES}")
     return run

@@ -1,22 +1,27 @@
 """Stores verdicts for programs, as JSON and CSV."""
 
+import contextlib
 import json
-import math
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from msgspec import Struct
 
 from bagbench.errors import InputError
 from bagbench.files import read_text
+from bagbench.formats.other_kinds import first_record
+from bagbench.formats.schema import JsonObject, Positive, Versioned, conform
+from bagbench.json_text import parse_json
 from bagbench.judge.verdict_set import VerdictSet
-from bagbench.judge.verdict_table import FLAGS, METRIC_NUMBERS, NUMBERS, TEXTS, metric_row, to_row
+from bagbench.judge.verdict_table import metric_row, to_row
 from bagbench.model.case import Case
 from bagbench.model.metric import METRICS
-from bagbench.model.verdict import Kind, MetricKind, MetricVerdict, Reason, Verdict
+from bagbench.model.verdict import Kind, MetricKind, Reason, Verdict
 
 FORMAT = 1
 
+_REMEDY = "Give the two runs instead."
 # Files without the key `reason` tell it only by these notes. No release writes such files now, so they cannot change.
 _REASONS_BY_OLD_NOTE = {
     "ran in the base run, now unsupported": Reason.NOW_UNSUPPORTED,
@@ -37,8 +42,34 @@ _USUAL_REASONS = {
 }
 
 
+class _MetricRow(Struct):
+    """The other keys of a metric are the fields of `MetricVerdict`."""
+
+    verdict: MetricKind
+
+
+class _VerdictRow(Struct):
+    """The other keys of a row are the fields of `Verdict`."""
+
+    verdict: Kind
+    reason: Any = None  # Early files have none, and a later release may have more reasons.
+    note: str | None = None
+    ratio: Positive | None = None
+    metrics: JsonObject = {}  # A later release may have more metrics.
+
+
+class _VerdictFile(Struct):
+    cases: list[JsonObject]
+    warnings: list[str]
+    base: JsonObject | None = None
+    new: JsonObject | None = None
+    method: str = ""
+    hardware: str = ""
+    strict: bool = False
+
+
 def _entry(verdict: Verdict, case: Case) -> dict[str, Any]:
-    metrics = {name: metric_row(own) for name, own in verdict.metrics.items()}
+    metrics = {name: metric_row(metric) for name, metric in verdict.metrics.items()}
     return {"id": verdict.id, "case": case.to_dict(), **to_row(verdict), "metrics": metrics}
 
 
@@ -56,64 +87,80 @@ def to_json(verdicts: VerdictSet) -> str:
     return json.dumps(document, allow_nan=False) + "\n"
 
 
-def _reason(row: dict[str, Any], kind: Kind, note: str) -> Reason:
-    try:
-        return Reason(row.get("reason"))
-    except ValueError:
-        usual = _USUAL_REASONS.get(kind, Reason.MEASURED)
-        if kind not in (Kind.INCONCLUSIVE, Kind.UNSUPPORTED):
-            return usual
-        return next((reason for start, reason in _REASONS_BY_OLD_NOTE.items() if note.startswith(start)), usual)
+def _reason(row: _VerdictRow) -> Reason:
+    with contextlib.suppress(ValueError):
+        return Reason(row.reason)
+    if row.note and row.verdict in (Kind.INCONCLUSIVE, Kind.UNSUPPORTED):
+        for start, reason in _REASONS_BY_OLD_NOTE.items():
+            if row.note.startswith(start):
+                return reason
+    return _USUAL_REASONS.get(row.verdict, Reason.MEASURED)
 
 
-def _metric(row: dict[str, Any]) -> MetricVerdict:
-    numbers: dict[str, Any] = {name: float(row[name]) for name in METRIC_NUMBERS if row.get(name) is not None}
-    texts: dict[str, Any] = {name: str(row.get(name) or "") for name in ("accepted_by", "baseline")}
-    return MetricVerdict(MetricKind(row["verdict"]), **numbers, **texts, enforced=bool(row.get("enforced")))
+def _without_nulls(row: JsonObject) -> JsonObject:
+    """A null stands for the field's default."""
+    return {key: value for key, value in row.items() if value is not None}
 
 
-def from_row(row: dict[str, Any]) -> Verdict:
-    """Read a verdict. Raise ValueError, KeyError or TypeError if the row is damaged."""
-    kind = Kind(row["verdict"])
-    note = str(row.get("note") or "")
-    given: dict[str, Any] = {name: float(row[name]) for name in NUMBERS if row.get(name) is not None}
-    if not 0 < given.get("ratio", 1) < math.inf:
-        raise ValueError("a case has an impossible ratio")
-    given |= {name: str(row.get(name) or "") for name in TEXTS} | {name: bool(row.get(name)) for name in FLAGS}
-    given["metrics"] = {name: _metric(own) for name, own in row.get("metrics", {}).items() if name in METRICS}
-    processes = None if row.get("processes") is None else int(row["processes"])
-    return Verdict(str(row["id"]), kind, _reason(row, kind, note), processes=processes, note=note, **given)
+def _metric_fields(row: JsonObject, subject: str) -> JsonObject:
+    kind = conform(row, _MetricRow, subject).verdict
+    return _without_nulls(row) | {"kind": kind}
 
 
-def _from_document(document: dict[str, Any]) -> VerdictSet:
-    cases = {str(row["id"]): Case.stored(row["case"], row["id"]) for row in document["cases"]}
-    records = list(map(from_row, document["cases"]))
+def from_row(row: JsonObject) -> Verdict:
+    """Read a verdict. Raise ValueError if the row is damaged."""
+    case_id = str(row.get("id", "a case"))
+    stored = conform(row, _VerdictRow, case_id)
+    metrics = {
+        name: _metric_fields(metric, f"the {name} of {case_id}")
+        for name, metric in stored.metrics.items()
+        if name in METRICS
+    }
+    fields = _without_nulls(row) | {"kind": stored.verdict, "reason": _reason(stored), "metrics": metrics}
+    return conform(fields, Verdict, case_id)
+
+
+def _described(side: JsonObject) -> str:
+    return ", ".join(str(fact) for fact in side.values() if fact)
+
+
+def _from_document(document: JsonObject) -> VerdictSet:
+    stored = conform(document, _VerdictFile)
+    records = list(map(from_row, stored.cases))
+    cases = {row["id"]: Case.stored(row["case"], row["id"]) for row in stored.cases}
     if len(cases) < len(records):
         raise ValueError("a case is repeated")
-    header: dict[str, Any] = {side: document[side] for side in ("base", "new") if side in document}
-    base, new = (", ".join(map(str, filter(None, header.get(side, {}).values()))) for side in ("base", "new"))
-    warnings = list(map(str, document["warnings"]))
-    method = str(document.get("method", ""))
-    first, second = (str(header.get(side, {}).get("name", side)) for side in ("base", "new"))
-    strict = bool(document.get("strict"))
-    own: dict[str, Any] = {"names": (first, second), "hardware": str(document.get("hardware", ""))}
-    return VerdictSet(records, cases, warnings, base, new, method, header=header, strict=strict, **own)
+    base = stored.base or {}
+    new = stored.new or {}
+    return VerdictSet(
+        records,
+        cases,
+        stored.warnings,
+        base=_described(base),
+        new=_described(new),
+        method=stored.method,
+        header=_without_nulls({"base": stored.base, "new": stored.new}),
+        strict=stored.strict,
+        names=(str(base.get("name", "base")), str(new.get("name", "new"))),
+        hardware=stored.hardware,
+    )
 
 
 def read_verdicts(path: Path) -> VerdictSet | None:
     """Read a verdict file, or return None for a file of another kind."""
     try:
-        document = json.loads(read_text(path))
-        if "verdict" not in document["cases"][0]:
-            return None
-    except (ValueError, LookupError, TypeError):
+        document = parse_json(path, read_text(path), _REMEDY)
+    except InputError:
+        return None
+    if not isinstance(document, dict) or "verdict" not in first_record(document.get("cases")):
         return None
     try:
-        if document["format"] <= FORMAT:
+        stored_format = conform(document, Versioned).format
+        if stored_format <= FORMAT:
             return _from_document(document)
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
-        raise InputError(f"{path}: is a damaged verdict file ({error}). Give the two runs instead.") from None
-    raise InputError(f"{path}: has format {document['format']}, newer than this release's {FORMAT}. Upgrade bagbench.")
+        raise InputError(f"{path}: is a damaged verdict file ({error}). {_REMEDY}") from None
+    raise InputError(f"{path}: has format {stored_format}, newer than this release's {FORMAT}. Upgrade bagbench.")
 
 
 def _defused(cell: object) -> object:
@@ -122,5 +169,5 @@ def _defused(cell: object) -> object:
 
 
 def to_csv(frame: pd.DataFrame) -> str:
-    text = {str(name): column.map(_defused) for name, column in frame.items() if column.dtype.kind == "O"}
-    return frame.assign(**text).to_csv(index=False, lineterminator="\n")
+    text_columns = {str(name): column.map(_defused) for name, column in frame.items() if column.dtype.kind == "O"}
+    return frame.assign(**text_columns).to_csv(index=False, lineterminator="\n")

@@ -9,6 +9,7 @@ from typing import Any
 
 from bagbench.files import write_text
 from bagbench.formats.foreign import Reported
+from bagbench.formats.sample_statistics import sample_statistics
 from bagbench.model.metric import WALL
 from bagbench.model.run import Run
 from bagbench.model.samples import Outcome, Replicate
@@ -16,13 +17,24 @@ from bagbench.model.samples import Outcome, Replicate
 FORMAT = 1
 
 
+def _without_empty(entries: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in entries.items() if value}
+
+
 def _replicate_entry(replicate: Replicate) -> dict[str, Any]:
-    entry = {"process": replicate.process, "rounds": len(replicate.samples)}
     metrics = dict(replicate.metrics)
-    cuda = replicate.cuda | ({"walls": metrics.pop(WALL.name)} if WALL.name in metrics else {})
-    notes = {"preempted": replicate.preempted, "taken_off": replicate.taken_off, "unevenness": replicate.unevenness}
-    optional = {"yardsticks": replicate.yardsticks, "cuda": cuda, "metrics": metrics, **notes}
-    return entry | {name: value for name, value in optional.items() if value}
+    cuda = dict(replicate.cuda)
+    if WALL.name in metrics:
+        cuda["walls"] = metrics.pop(WALL.name)
+    optional = {
+        "yardsticks": replicate.yardsticks,
+        "cuda": cuda,
+        "metrics": metrics,
+        "preempted": replicate.preempted,
+        "taken_off": replicate.taken_off,
+        "unevenness": replicate.unevenness,
+    }
+    return {"process": replicate.process, "rounds": len(replicate.samples), **_without_empty(optional)}
 
 
 def group_name(outcome: Outcome) -> str:
@@ -31,7 +43,7 @@ def group_name(outcome: Outcome) -> str:
 
 def _origin(outcome: Outcome) -> dict[str, Any]:
     """Return the keys that only some cases have."""
-    told = {
+    optional = {
         "shard": outcome.shard,
         "code": outcome.code,
         "paired_with": outcome.partner,
@@ -39,7 +51,7 @@ def _origin(outcome: Outcome) -> dict[str, Any]:
         "ids_from": outcome.ids_from,
         "unchecked": not outcome.is_checked,
     }
-    return {name: value for name, value in told.items() if value}
+    return _without_empty(optional)
 
 
 def _unmeasured_entry(outcome: Outcome) -> dict[str, Any]:
@@ -59,28 +71,8 @@ def extra_info(outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def is_ours(entry: dict[str, Any]) -> bool:
-    """Tell whether bagbench wrote the entry.
-
-    Two marks of three decide, since a user's test may use any one of our keys, and damage may remove any one.
-    """
-    extra = entry.get("extra_info")
-    if not isinstance(extra, dict):
-        return False
-    case = extra.get("case")
-    replicates = extra.get("visits")
-    has_case = isinstance(case, dict) and "op" in case and ("phase" in case or "threads" in case)
-    has_replicates = isinstance(replicates, list) and any(
-        isinstance(one, dict) and "yardsticks" in one for one in replicates[:1]
-    )
-    return has_case + has_replicates + ("digest" in extra and "lookups" in extra and "bytes" in extra) >= 2
-
-
 def _benchmark_entry(outcome: Outcome, settings: dict[str, Any]) -> dict[str, Any]:
-    from pytest_benchmark.stats import Stats
-
-    stats = Stats()
-    stats.data = outcome.samples
+    samples = outcome.samples
     case = outcome.case
     test = case.benchmark.test_name
     name = f"{test}[{case.id}]"
@@ -97,7 +89,7 @@ def _benchmark_entry(outcome: Outcome, settings: dict[str, Any]) -> dict[str, An
             "timer": "cuda_event" if case.on_cuda else "perf_counter",
             "warmup": True,
         },
-        "stats": {**stats.as_dict(), "data": stats.data, "iterations": outcome.calls_per_sample},
+        "stats": {**sample_statistics(samples), "data": samples, "iterations": outcome.calls_per_sample},
     }
 
 
@@ -113,56 +105,68 @@ def _reference_case(outcome: Outcome) -> dict[str, Any]:
     }
 
 
+def _shard_environments(run: Run) -> dict[int, dict[str, Any]]:
+    return {index: environment.to_json() for index, environment in run.shard_environments.items()}
+
+
 def _reference_entry(reference: Run) -> dict[str, Any]:
-    """The run's own benchmarks stay the only ones that other tools see."""
-    others = (outcome for outcome in reference.outcomes.values() if outcome.status != "measured")
+    """A reference lies in the header, so that the run's benchmarks stay the only ones that other tools see."""
     return {
         "environment": reference.environment.to_json(),
-        "shard_environments": {index: found.to_json() for index, found in reference.shard_environments.items()},
+        "shard_environments": _shard_environments(reference),
         "measured": list(map(_reference_case, reference.having("measured"))),
-        "not_measured": [{"id": own.case.id, "status": own.status, "reason": own.reason} for own in others],
+        "not_measured": [
+            {"id": outcome.case.id, "status": outcome.status, "reason": outcome.reason}
+            for outcome in reference.outcomes.values()
+            if outcome.status != "measured"
+        ],
+    }
+
+
+def _header(run: Run, ours: list[Outcome], users_tests: dict[str, Reported]) -> dict[str, Any]:
+    references = list(map(_reference_entry, run.references))
+    foreign_shards = {name: outcome.shard for name, outcome in users_tests.items() if outcome.shard is not None}
+    return {
+        "format": FORMAT,
+        "version": version("bagbench"),
+        "method": run.method,
+        "id": run.id,
+        "sweep": run.sweep,
+        "partial": run.partial,
+        "pairing": run.pairing,
+        "environment": run.environment.to_json(),
+        "settings": run.settings,
+        "source": run.source,
+        "side": run.side,
+        **_without_empty({"name": run.label, "overrides": run.overrides}),
+        "shard": asdict(run.shard) if run.shard else None,
+        "shard_environments": _shard_environments(run),
+        "not_measured": [_unmeasured_entry(outcome) for outcome in ours if outcome.status != "measured"],
+        **_without_empty({"references": references, "foreign_shards": foreign_shards}),
     }
 
 
 def to_document(run: Run) -> dict[str, Any]:
-    theirs = {name: found for name, found in run.outcomes.items() if isinstance(found, Reported) and found.entry}
-    ours = [outcome for name, outcome in run.outcomes.items() if name not in theirs]
-    their_shards = {name: outcome.shard for name, outcome in theirs.items() if outcome.shard is not None}
+    users_tests = {
+        name: outcome for name, outcome in run.outcomes.items() if isinstance(outcome, Reported) and outcome.entry
+    }
+    ours = [outcome for name, outcome in run.outcomes.items() if name not in users_tests]
     return {
-        "bagbench": {
-            "format": FORMAT,
-            "version": version("bagbench"),
-            "method": run.method,
-            "id": run.id,
-            "sweep": run.sweep,
-            "partial": run.partial,
-            "pairing": run.pairing,
-            "environment": run.environment.to_json(),
-            "settings": run.settings,
-            "source": run.source,
-            "side": run.side,
-            **({"name": run.label} if run.label else {}),
-            **({"overrides": run.overrides} if run.overrides else {}),
-            "shard": run.shard and asdict(run.shard),
-            "shard_environments": {index: found.to_json() for index, found in run.shard_environments.items()},
-            "not_measured": [_unmeasured_entry(outcome) for outcome in ours if outcome.status != "measured"],
-            **({"references": list(map(_reference_entry, run.references))} if run.references else {}),
-            **({"foreign_shards": their_shards} if their_shards else {}),
-        },
+        "bagbench": _header(run, ours, users_tests),
         "machine_info": run.machine_info,
         "commit_info": run.commit_info,
         "datetime": run.started,
         "version": version("pytest-benchmark"),
         "benchmarks": [
             *(_benchmark_entry(outcome, run.settings) for outcome in ours if outcome.status == "measured"),
-            *(outcome.entry for outcome in theirs.values()),
+            *(outcome.entry for outcome in users_tests.values()),
         ],
     }
 
 
 def default_name(run: Run) -> str:
     """Return a name that sorts by time. The run's random id keeps runs that start together apart."""
-    stamp = re.sub(r"[-:]|\..*|\+.*", "", run.started)
+    stamp = re.sub(r"[-:]|\..*|\+.*", "", run.started)  # As in 20261203T020000, without fraction or zone.
     shard = f"{run.shard.index}of{run.shard.count}" if run.shard else ""
     parts = [stamp, run.sweep, shard, run.side, f"torch-{run.environment.torch}", run.id]
     return re.sub(r"[^\w.+-]", "_", "_".join(filter(None, parts))) + ".json"
