@@ -18,15 +18,16 @@ for op in ("embedding", "dlrm", "bucket_weighted"):
 """
 
 
-def loaded_by(code):
-    script = f"import sys\n{code}\nprint(*{{name.partition('.')[0] for name in sys.modules}})"
-    return set(
-        subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    )
+def loaded_by(code, after=""):
+    """Return the top-level modules that a new process loads for `code`, beyond those that it loaded for `after`."""
+    modules = "{name.partition('.')[0] for name in sys.modules}"
+    script = "\n".join(["import sys", after, f"before = {modules}", code, f"print(*{modules} - before)"])
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    return set(done.stdout.split())
 
 
 def test_a_worker_needs_only_torch_and_numpy():
-    extra = loaded_by(BUILDING) - loaded_by("import torch, numpy.random")
+    extra = loaded_by(BUILDING, after="import torch, numpy.random")
     assert extra - set(sys.stdlib_module_names) == {"bagbench"}
 
 

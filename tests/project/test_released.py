@@ -233,7 +233,9 @@ def test_a_new_run_has_the_same_names_and_keys_and_compares_with_an_old_one(rele
     for name in ("pytest-run.json", "pytest-benchmark.json"):
         old, new = ([row["fullname"] for row in read(side / name)["benchmarks"]] for side in (release, measured_today))
         assert new == old
-        assert keys_of(release / name) - keys_of(measured_today / name) == set()
+        missing = keys_of(release / name) - keys_of(measured_today / name)
+        # A process that had its core to itself stores neither of these keys.
+        assert {key for key in missing if not key.endswith((".preempted", ".taken_off"))} == set()
     ratios = bagbench.compare_runs(release / "run.json", measured_today / "pytest-run.json")["ratio"]
     assert ratios.notna().sum() == len(read(release / "run.json")["benchmarks"])
 

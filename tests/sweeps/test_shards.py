@@ -40,10 +40,11 @@ def test_bad_shards(cli, text):
     assert (result.exit_code, "--shard" in result.stderr) == (2, True)
 
 
-def test_pytest_takes_the_same_shard_after_k(cli, run_pytest, write_sweep):
-    sweep = write_sweep(small_bags([10, 20, 30, 40_000, 50]))
-    listed = cli("list", "--sweep", sweep, "-k", "not rows:20-", "--shard", "2/2").stdout.split()
-    collected = run_pytest("--collect-only", "-q", f"--sweep={sweep}", "-k", "not rows:20-", "--shard", "2/2").stdout
+def test_pytest_takes_the_same_shard_after_k_and_where(cli, run_pytest, write_sweep):
+    sweep = write_sweep(small_bags([5, 10, 20, 30, 40_000, 50, 90_000]))
+    words = (f"--sweep={sweep}", "--where=rows=10,20,30,40_000,50 device=cpu", "-k", "not rows:20-", "--shard=2/2")
+    listed = cli("list", *words).stdout.split()
+    collected = run_pytest("--collect-only", "-q", *words).stdout
     assert [line.partition("[")[2][:-1] for line in collected.splitlines() if "::" in line] == listed != []
 
 

@@ -99,14 +99,6 @@ def test_every_narrowing_must_hold(cli):
     assert "`bagbench list --sweep smoke --where phase=step`" in hint
 
 
-def test_pytest_selects_and_then_shards_as_the_command_does(cli, run_pytest):
-    words = ("--sweep=smoke", "--where=phase=backward,step device=cpu", "--shard=1/2")
-    lines = run_pytest("--collect-only", "-q", *words).stdout.splitlines()
-    collected = [line.partition("[")[2].rstrip("]") for line in lines if "::" in line]
-    assert len(collected) == 4
-    assert sorted(collected) == sorted(cli("list", *words).stdout.split())
-
-
 def test_a_threshold_by_axis_spares_only_sparse_gradients(cli, tmp_path):
     cases = [
         Case({"op": op, "phase": "backward", "sparse": sparse})
@@ -121,5 +113,5 @@ def test_a_threshold_by_axis_spares_only_sparse_gradients(cli, tmp_path):
     assert Thresholds({"rows=7": "9%", "sparse=true": "9%"}).unused(cases) == ["rows=7"]
     write_run(simulated_run(cases, 0), tmp_path / "base.json")
     write_run(simulated_run(cases, 1, lambda case: 1.5), tmp_path / "new.json")
-    verdicts = compare_runs("base.json", "new.json", threshold={"sparse=true": "200%"})
+    verdicts = compare_runs("base.json", "new.json", threshold={"sparse=true": "60%"})
     assert set(verdicts[verdicts["verdict"] == "slower"]["id"]) == {case.id for case in cases if not case["sparse"]}
