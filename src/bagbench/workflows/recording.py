@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
 from functools import cache
@@ -16,36 +16,33 @@ from bagbench.model.run import Run
 from bagbench.model.settings import METHOD_VERSION
 from bagbench.render.progress import ProgressBar, warn
 from bagbench.units import plural
+from bagbench.workflows import provenance
 
-_CHECKPOINT_SECONDS = 1.0  # This balances the work that a kill would lose against the time spent writing.
+# Both constants are choices.
+_CHECKPOINT_SECONDS = 1.0  # The least time between two writes. A kill loses the work since the last.
 # The next write waits this many times the last one's duration, which keeps the total cost linear.
 _WORK_PER_CHECKPOINT = 100
 
 
-def _machine_info() -> dict[str, Any]:
-    from pytest_benchmark.plugin import pytest_benchmark_generate_machine_info
-
-    return dict(pytest_benchmark_generate_machine_info())
-
-
 @cache
 def ask_about_machine() -> "Future[dict[str, Any]]":
-    """pytest-benchmark takes a second to describe the machine, which can pass while the first workers start."""
-    return ThreadPoolExecutor(1).submit(_machine_info)
+    """Describing the CPU takes a second, which can pass while the first workers start."""
+    return ThreadPoolExecutor(1).submit(provenance.machine_info)
 
 
 def new_runs(engine: Engine) -> list[Run]:
     """Return a run for each variant. They share the engine's outcomes, and so fill up as it works."""
     machine_info = ask_about_machine().result()
-    from pytest_benchmark.utils import get_commit_info
-
-    commit_info = get_commit_info()
+    commit_info = provenance.commit_info()
+    settings = asdict(engine.plan.settings)
+    if sys.platform != "linux":
+        settings["pin"] = False  # Only Linux can pin a worker.
     return [
         Run(
             outcomes=pool.outcomes,
             sweep=engine.plan.sweep.name,
             environment=pool.environment,
-            settings={**asdict(engine.plan.settings), "pin": engine.plan.settings.pin and sys.platform == "linux"},
+            settings=dict(settings),
             method=METHOD_VERSION,
             partial=True,
             machine_info=machine_info,
@@ -58,28 +55,29 @@ def new_runs(engine: Engine) -> list[Run]:
     ]
 
 
-def _throttling(run: Run) -> Iterator[str]:
-    causes = [
-        {cause for replicate in outcome.replicates for cause in replicate.cuda.get("throttled_by", ())}
-        for outcome in run.outcomes.values()
+def _throttling_warnings(run: Run) -> list[str]:
+    throttled_cases = 0
+    all_causes: set[str] = set()
+    for outcome in run.outcomes.values():
+        causes = {cause for replicate in outcome.replicates for cause in replicate.cuda.get("throttled_by", ())}
+        if causes:
+            throttled_cases += 1
+            all_causes |= causes
+    if not throttled_cases:
+        return []
+    return [
+        f"The GPU lowered its clocks during {plural(throttled_cases, 'case')} "
+        f"({', '.join(sorted(all_causes))}), so those times may be too long."
     ]
-    if throttled := list(filter(None, causes)):
-        yield (
-            f"The GPU lowered its clocks during {plural(len(throttled), 'case')} "
-            f"({', '.join(sorted(set().union(*throttled)))}), so those times may be too long."
-        )
 
 
 class Recorder:
-    """A recorder stores the runs that have a path.
-
-    They are marked partial until the block ends without an exception.
-    """
+    """Stores the runs that have a path, marked as partial until the block ends without an exception."""
 
     def __init__(self, engine: Engine, runs: Sequence[Run]) -> None:
         self._engine = engine
         self._runs = runs
-        self._due = 0.0
+        self._next_write = 0.0
 
     def __enter__(self) -> "Recorder":
         return self
@@ -88,7 +86,7 @@ class Recorder:
         for run in self._runs:
             run.partial = error_type is not None or bool(run.having("pending"))
         self._write()
-        warn(list(dict.fromkeys(warning for run in self._runs for warning in _throttling(run))))
+        warn(list(dict.fromkeys(warning for run in self._runs for warning in _throttling_warnings(run))))
         for run in self._runs:
             if error_type is not None and run.path:
                 print(f"What was measured so far is in {run.path}, marked as partial.", file=sys.stderr)
@@ -102,10 +100,13 @@ class Recorder:
 
     def checkpoint(self) -> None:
         start = time.monotonic()
-        if start >= self._due and not any(run.path and is_stream(run.path) for run in self._runs):
-            self._write()
-            end = time.monotonic()
-            self._due = end + max(_CHECKPOINT_SECONDS, _WORK_PER_CHECKPOINT * (end - start))
+        if start < self._next_write:
+            return
+        if any(run.path and is_stream(run.path) for run in self._runs):
+            return  # A pipe cannot take back what was written to it.
+        self._write()
+        end = time.monotonic()
+        self._next_write = end + max(_CHECKPOINT_SECONDS, _WORK_PER_CHECKPOINT * (end - start))
 
 
 def record(engine: Engine, rule: StoppingRule, runs: Sequence[Run]) -> None:
