@@ -31,9 +31,9 @@ from bagbench.formats.reader import read_run
 from bagbench.formats.writer import to_document
 from bagbench.model.case import Case
 from bagbench.model.run import Run
-from bagbench.model.settings import Settings
 from bagbench.model.variant import Variant
 from bagbench.workflows.run import run_sweep
+from bagbench.workflows.run_request import RunRequest
 
 OUT = ROOT / "results" / "reference-quality"
 BAGBENCH = [sys.executable, "-m", "bagbench"]
@@ -54,8 +54,8 @@ def night(name: str, builds: list[str], planted: dict[str, float] | None = None,
         neighbour = multiprocessing.Process(target=stream_memory if is_busy else None, daemon=True)
         neighbour.start()
         start = time.monotonic()
-        sides = Variant(slowdowns=planted or {}), reference_variants(builds, None)
-        run_sweep(SWEEP, Settings(), path, None, *sides, may_add_passes=True)
+        variant = Variant(slowdowns=planted or {})
+        run_sweep(RunRequest(SWEEP, variant=variant, references=reference_variants(builds, None), out=path))
         print(f"  the night {name} took {time.monotonic() - start:.0f} s", flush=True)
         neighbour.kill()
     return path

@@ -25,6 +25,7 @@ from bagbench.model.variant import Variant
 from bagbench.sweeps.files import load_sweep
 from bagbench.workflows.ab import measure_pair
 from bagbench.workflows.run import run_sweep
+from bagbench.workflows.run_request import RunRequest
 
 ROOT = Path(__file__).resolve().parents[1]
 FORTY = ROOT / "scripts" / "forty.toml"
@@ -80,7 +81,7 @@ def distant_pairs(paths: list[Path]) -> list[tuple[Path, Path]]:
 def stored() -> None:
     paths = [OUT / f"stored-{number}.json" for number in range(6)]
     for path in paths:
-        run_sweep(SWEEP, Settings(), path, OUT)
+        run_sweep(RunRequest(SWEEP, out=path))
     frames = [compare_runs(*pair) for pair in distant_pairs(paths)]
     alarmed = sum(frame["verdict"].isin(ALARMS).any() for frame in frames)
     cases = pd.concat(frames)
@@ -89,7 +90,7 @@ def stored() -> None:
     frames = []
     for number, ids in enumerate(halves()):
         slowed = OUT / f"slowed-{number}.json"
-        run_sweep(SWEEP, Settings(), slowed, OUT, Variant(slowdowns=dict.fromkeys(ids, 0.30)))
+        run_sweep(RunRequest(SWEEP, variant=Variant(slowdowns=dict.fromkeys(ids, 0.30)), out=slowed))
         frames += [compare_runs(path, slowed).set_index("id") for path in paths[:5]]
     report_planted("30%, stored", 0.30, frames, [ids for ids in halves() for _ in range(5)])
 
@@ -115,7 +116,7 @@ def speed() -> None:
     paths = [OUT / f"large-{name}.json" for name in ("base", "new")]
     for number, path in enumerate(paths):
         real = OUT / f"stored-{number}.json"
-        run = read_run(real) if real.exists() else run_sweep(SWEEP, Settings(), real, OUT)
+        run = read_run(real) if real.exists() else run_sweep(RunRequest(SWEEP, out=real))
         copies = [
             replace(outcome, case=Case({**outcome.case, "seed": seed}))
             for seed in range(250)

@@ -14,7 +14,8 @@ from bagbench.files import replacing, write_text
 from bagbench.formats.writer import write_run
 from bagbench.scratch import clear_leftovers, scratch_folder
 
-LONG, LATIN = "x" * 300, os.fsdecode(b"caf\xe9.json")
+LONG = "x" * 300
+LATIN = os.fsdecode(b"caf\xe9.json")
 SIDES = ("--base", sys.executable, "--new", sys.executable)
 
 
@@ -79,7 +80,7 @@ def test_the_longest_legal_name_can_be_written_and_a_loop_of_links_cannot(cli):
 
 
 def test_a_bug_is_one_line_and_exit_3_with_a_traceback_only_on_request(cli, monkeypatch):
-    monkeypatch.setattr("bagbench.cli.options.load_sweep", lambda name, **_: {}["no\nkey"])
+    monkeypatch.setattr("bagbench.cli.selection.load_sweep", lambda name, **_: {}["no\nkey"])
     monkeypatch.delenv("BAGBENCH_TRACEBACK", raising=False)
     result = cli("list", may_break=True)
     (line,) = result.stderr.splitlines()

@@ -94,16 +94,16 @@ def test_a_closed_pipe_is_no_failure_and_loses_no_run(tmp_path):
     assert list(load_results(tmp_path / ".benchmarks")["status"]) == ["measured"]
 
 
-def checked(**given):
+def checked(**overrides):
     """Checks a session of pytest-benchmark's that has these options, and one item named `case`."""
     unset = dict.fromkeys(["xdist_warning", "compare", "compare_fail", "json", "save", "autosave", "quiet"])
     storage = SimpleNamespace(query=lambda: ["0001_saved.json"])
-    session = SimpleNamespace(**unset | {"histogram": False, "compared_mapping": {}, "storage": storage} | given)
+    session = SimpleNamespace(**unset | {"histogram": False, "compared_mapping": {}, "storage": storage} | overrides)
     bridge.check_before_measuring(SimpleNamespace(_benchmarksession=session), {"case"})
 
 
 @pytest.mark.parametrize(
-    ("given", "message"),
+    ("overrides", "message"),
     [
         ({"compare": ""}, "names no run"),
         ({"compare": "", "autosave": "name"}, "names no run"),
@@ -115,10 +115,10 @@ def checked(**given):
         ({"histogram": "times"}, "needs pygal"),
     ],
 )
-def test_what_would_come_to_nothing_is_refused_before_measuring(monkeypatch, given, message):
+def test_what_would_come_to_nothing_is_refused_before_measuring(monkeypatch, overrides, message):
     monkeypatch.setitem(sys.modules, "pytest_benchmark.histogram", None)
     with pytest.raises(InputError, match=message):
-        checked(**given)
+        checked(**overrides)
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ def test_every_number_has_a_limit(option):
     values = {option: 10**9, option.removeprefix("--"): 10**9}
     config = SimpleNamespace(stash={options._TYPED_OPTIONS: {option}}, getoption=values.get)
     with pytest.raises(InputError, match=f"{option}=.*The limit is"):
-        options.read_settings(config, None)
+        options.read_settings(config)
 
 
 def test_pytest_benchmark_compares_in_a_clone_without_the_dev_extra(tmp_path):

@@ -6,7 +6,6 @@ import pytest
 from _pytest.config import _prepareconfig
 
 from bagbench import InputError
-from bagbench.model.settings import Settings
 from bagbench.plugin import options
 
 MAX_TIME = "--benchmark-max-time=1"  # pytest-benchmark's default is the same, so the parsed value tells nothing.
@@ -35,7 +34,7 @@ def configured(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "given",
+    "source",
     [
         {"words": ["@args.txt"]},
         {"words": ["@args.txt"], "in_file": "--benchmark-max-time\n1"},
@@ -50,17 +49,17 @@ def configured(tmp_path, monkeypatch):
     ],
     ids=str,
 )
-def test_max_time_counts_however_it_is_given(configured, given):
-    assert options.read_settings(configured(**given), None).max_time == 1
+def test_max_time_counts_however_it_is_given(configured, source):
+    assert options.read_settings(configured(**source)).max_time == 1
 
 
 def test_an_option_that_was_overridden_away_does_not_count(configured):
     config = configured(["-o", "addopts="], addopts=MAX_TIME)
-    assert options.read_settings(config, None).max_time == Settings.max_time
+    assert options.read_settings(config).max_time is None
 
 
 def test_an_option_in_a_file_is_refused_as_on_the_command_line(configured):
     config = configured(["@args.txt"], in_file="--benchmark-cprofile=tottime")
     Path("args.txt").unlink()
     with pytest.raises(InputError, match="--benchmark-cprofile cannot be honoured"):
-        options.refuse_what_cannot_be_honoured(config, timing=True)
+        options.refuse_what_cannot_be_honoured(config, is_timing=True)

@@ -1,4 +1,4 @@
-"""Is the command line. Each command imports its machinery when it runs, so that the others start fast."""
+"""The command line. Each command imports its machinery when it runs, so that the others start fast."""
 
 import pkgutil
 import sys
@@ -26,9 +26,8 @@ from bagbench.cli.time import time_command
 from bagbench.errors import WRONG_INPUT, explain_failure
 from bagbench.files import refuse_undecodable
 from bagbench.model.suite import suites
+from bagbench.render.publishing import INTERRUPTED
 from bagbench.render.streams import protect_streams
-
-INTERRUPTED = 130  # Shells report SIGINT as 128 + 2.
 
 
 def _fail(message: str, status: int) -> NoReturn:
@@ -43,9 +42,11 @@ def _failing_in_one_line() -> Iterator[None]:
     except (click.exceptions.Exit, click.exceptions.NoArgsIsHelpError):
         raise
     except click.UsageError as error:
-        names_the_fix = type(error) is click.BadParameter
-        hint = f" See `{error.ctx.command_path} --help`." if error.ctx and not names_the_fix else ""
-        _fail(" ".join(error.format_message().split()) + hint, WRONG_INPUT)
+        message = " ".join(error.format_message().split())
+        names_the_fix = type(error) is click.BadParameter  # A subclass, such as MissingParameter, does not.
+        if error.ctx and not names_the_fix:
+            message += f" See `{error.ctx.command_path} --help`."
+        _fail(message, WRONG_INPUT)
     except (KeyboardInterrupt, click.Abort):
         click.echo("Interrupted.", err=True)
         sys.exit(INTERRUPTED)
@@ -54,6 +55,8 @@ def _failing_in_one_line() -> Iterator[None]:
 
 
 class _Commands(click.Group):
+    """Ends any failure, in parsing or in a command, with one line and a documented status."""
+
     def parse_args(self, ctx: click.Context, args: Any) -> Any:
         protect_streams()
         with _failing_in_one_line():

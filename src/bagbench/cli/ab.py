@@ -1,45 +1,47 @@
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from bagbench.cli.options import (
-    budget_option,
-    out_dir_option,
-    settings_options,
-    shard_option,
-    sweep_options,
-    words_argument,
+from bagbench.cli.options import budget_option, out_dir_option, settings_options
+from bagbench.cli.outputs import Outputs, output_options, point_to_check
+from bagbench.cli.selection import SelectionOptions, selection_options
+from bagbench.cli.sides import (
+    SideOptions,
+    side_options,
 )
-from bagbench.cli.outputs import point_to_check
-from bagbench.cli.sides import side_options
-from bagbench.cli.verdicts import reports_verdicts
-from bagbench.judge.thresholds import Thresholds
-from bagbench.model.settings import Settings
-from bagbench.model.sweep import Sweep
-from bagbench.model.variant import Variant
-
-if TYPE_CHECKING:
-    from bagbench.judge.comparison import Comparison
+from bagbench.cli.verdicts import (
+    ThresholdOptions,
+    all_option,
+    metric_threshold_option,
+    publish_comparison,
+    strict_option,
+    threshold_option,
+    threshold_options,
+)
+from bagbench.workflows.run_request import ChosenSettings
 
 
 @click.command("ab")
-@words_argument
-@sweep_options
-@shard_option
-@reports_verdicts
+@selection_options(with_shard=True)
+@threshold_options(threshold_option, metric_threshold_option)
+@strict_option
+@output_options("json", "csv", "markdown", "junit")
+@all_option
 @side_options
 @budget_option
 @out_dir_option
-@settings_options
+@settings_options()
 def ab_command(
-    sweep: Sweep,
-    sides: tuple[Variant, Variant],
-    settings: Settings,
-    thresholds: Thresholds,
+    selection: SelectionOptions,
+    thresholds: ThresholdOptions,
+    strict: bool,
+    outputs: Outputs,
+    everything: bool,
+    sides: SideOptions,
     budget: float | None,
     out_dir: Path,
-) -> "Comparison":
+    settings: ChosenSettings,
+) -> None:
     """Measure two variants side by side, and give verdicts.
 
     They may differ in the build (--base, --new), in a variable (--base-env, --new-env), or in any axis, as in
@@ -47,5 +49,11 @@ def ab_command(
     """
     from bagbench.workflows.ab import measure_pair
 
+    sweep = selection.load(sides.new, sides.base.overrides)
+    outputs.ensure_writable()
+    parsed_thresholds = thresholds.parse(sweep)
+    sides.require_difference()
+    variants = sides.variants()
     point_to_check(sweep)
-    return measure_pair(sweep, sides, settings, thresholds, budget, out_dir)
+    comparison = measure_pair(sweep, variants, settings.completed(sweep.processes), parsed_thresholds, budget, out_dir)
+    publish_comparison(comparison, outputs, everything, strict)

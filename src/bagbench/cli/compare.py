@@ -1,25 +1,46 @@
 import gc
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from bagbench.cli.options import PATH
-from bagbench.cli.sides import name_options
-from bagbench.cli.verdicts import foreign_threshold_option, reports_verdicts
-from bagbench.judge.thresholds import Thresholds
-
-if TYPE_CHECKING:
-    from bagbench.judge.comparison import Comparison
+from bagbench.cli.outputs import Outputs, output_options
+from bagbench.cli.sides import (
+    base_name_option,
+    new_name_option,
+    tidy_label,
+)
+from bagbench.cli.verdicts import (
+    ThresholdOptions,
+    all_option,
+    foreign_threshold_option,
+    metric_threshold_option,
+    publish_comparison,
+    strict_option,
+    threshold_option,
+    threshold_options,
+)
 
 
 @click.command("compare")
 @click.argument("base", type=PATH)
 @click.argument("new", type=PATH)
-@foreign_threshold_option
-@reports_verdicts
-@name_options
-def compare_command(base: Path, new: Path, base_name: str, new_name: str, thresholds: Thresholds) -> "Comparison":
+@threshold_options(foreign_threshold_option, threshold_option, metric_threshold_option)
+@strict_option
+@output_options("json", "csv", "markdown", "junit")
+@all_option
+@base_name_option
+@new_name_option
+def compare_command(
+    base: Path,
+    new: Path,
+    thresholds: ThresholdOptions,
+    strict: bool,
+    outputs: Outputs,
+    everything: bool,
+    base_name: str,
+    new_name: str,
+) -> None:
     """Give verdicts from two stored runs.
 
     BASE and NEW are bagbench runs, pytest-benchmark JSON, operator_benchmark CSV, or folders, which stand for their
@@ -27,8 +48,10 @@ def compare_command(base: Path, new: Path, base_name: str, new_name: str, thresh
     """
     from bagbench.workflows.compare import compare_files
 
+    parsed_thresholds = thresholds.parse()
+    outputs.protect([base, new])
     gc.disable()  # Two large runs are millions of objects, which the collector would walk again and again.
-    comparison = compare_files(base, new, thresholds)
-    for run, name in ((comparison.base, base_name), (comparison.new, new_name)):
-        run.label = " ".join(name.split()) or run.label
-    return comparison
+    comparison = compare_files(base, new, parsed_thresholds)
+    comparison.base.label = tidy_label(base_name) or comparison.base.label
+    comparison.new.label = tidy_label(new_name) or comparison.new.label
+    publish_comparison(comparison, outputs, everything, strict)

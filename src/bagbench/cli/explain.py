@@ -4,21 +4,27 @@ from pathlib import Path
 
 import click
 
-from bagbench.cli.options import budget_option, out_dir_option, settings_options, sweep_options, words_argument
-from bagbench.cli.outputs import Outputs, conclude, output_options
-from bagbench.cli.sides import side_options
-from bagbench.cli.verdicts import metric_threshold_option, read_thresholds, threshold_option
+from bagbench.cli.options import budget_option, out_dir_option, settings_options
+from bagbench.cli.outputs import Outputs, output_options
+from bagbench.cli.selection import SelectionOptions, selection_options
+from bagbench.cli.sides import (
+    SideOptions,
+    side_options,
+)
+from bagbench.cli.verdicts import (
+    ThresholdOptions,
+    metric_threshold_option,
+    threshold_option,
+    threshold_options,
+)
 from bagbench.errors import InputError
-from bagbench.model.settings import Settings
-from bagbench.model.sweep import Sweep
-from bagbench.model.variant import Variant
+from bagbench.render.publishing import conclude
+from bagbench.workflows.run_request import ChosenSettings
 
 
 @click.command("explain")
-@words_argument
-@sweep_options
-@threshold_option
-@metric_threshold_option
+@selection_options()
+@threshold_options(threshold_option, metric_threshold_option)
 @click.option(
     "--instructions", is_flag=True, help="Also count instructions by function, with valgrind. It takes minutes."
 )
@@ -26,17 +32,16 @@ from bagbench.model.variant import Variant
 @side_options
 @budget_option
 @out_dir_option
-@settings_options
+@settings_options()
 def explain_command(
-    sweep: Sweep,
-    sides: tuple[Variant, Variant],
-    threshold: tuple[str, ...],
-    metric_threshold: tuple[str, ...],
+    selection: SelectionOptions,
+    thresholds: ThresholdOptions,
     instructions: bool,
     outputs: Outputs,
+    sides: SideOptions,
     budget: float | None,
     out_dir: Path,
-    settings: Settings,
+    settings: ChosenSettings,
 ) -> None:
     """Show in which functions and operators two variants differ, and write traces, a report and scripts."""
     from bagbench.engine.instructions import HOW_TO_GET_VALGRIND, has_valgrind
@@ -44,19 +49,26 @@ def explain_command(
     from bagbench.render.outline import to_markdown
     from bagbench.workflows.explain import explain
 
+    sweep = selection.load(sides.new, sides.base.overrides)
+    outputs.ensure_writable()
+    sides.require_difference()
+    variants = sides.variants()
     if instructions and not has_valgrind():
         raise InputError(HOW_TO_GET_VALGRIND)
     folder = out_dir / f"explain-{datetime.now(timezone.utc):%Y%m%dT%H%M%S}-{secrets.token_hex(2)}"
-    thresholds = read_thresholds(threshold, metric_threshold, sweep=sweep)
-    found = explain(sweep, sides, settings, thresholds, budget, folder, instructions)
-    outputs = Outputs({"markdown": folder / "report.md", **outputs.paths})
-    writers = {"json": lambda: to_json(found), "markdown": lambda: to_markdown(outline(found, for_tracker=True))}
-    errors = outputs.write_each(writers)
-    last_line = [] if errors else [f"For the issue tracker: {outputs.paths['markdown']}"]
-    offer = "--instructions also counts instructions, in C++ too." if has_valgrind() else HOW_TO_GET_VALGRIND
-    conclude(
-        [*outline(found, for_tracker=False), *[offer] * (not instructions), *last_line],
-        found.warnings,
-        errors,
-        found.exit_status,
+    explanation = explain(
+        sweep, variants, settings.completed(sweep.processes), thresholds.parse(sweep), budget, folder, instructions
     )
+
+    outputs = Outputs({"markdown": folder / "report.md", **outputs.paths})
+    writers = {
+        "json": lambda: to_json(explanation),
+        "markdown": lambda: to_markdown(outline(explanation, for_tracker=True)),
+    }
+    errors = outputs.write_each(writers)
+    report = list(outline(explanation, for_tracker=False))
+    if not instructions:
+        report.append("--instructions also counts instructions, in C++ too." if has_valgrind() else HOW_TO_GET_VALGRIND)
+    if not errors:
+        report.append(f"For the issue tracker: {outputs.paths['markdown']}")
+    conclude(report, explanation.warnings, errors, explanation.exit_status)

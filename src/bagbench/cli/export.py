@@ -30,11 +30,9 @@ def export_command(path: Path, kind: str, out: Path) -> None:
     if left_out and left_out == len(run.outcomes):
         raise InputError(f"{run.path}: has no measured case. --format csv lists the reasons.")
     write_text(out, EXPORTS[kind](run))
-    notes = {
-        "The run is partial: it was stopped before its end.": run.partial,
-        f"{plural(left_out, 'case')} without a time left out; --format csv keeps them.": left_out,
-        "operator_benchmark times other work under these names. Compare this file only with other exports.": (
-            kind == "operator-benchmark" and run.method is not None
-        ),
-    }
-    warn([note for note, holds in notes.items() if holds])
+    if run.partial:
+        warn(["The run is partial: it was stopped before its end."])
+    if left_out:
+        warn([f"{plural(left_out, 'case')} without a time left out; --format csv keeps them."])
+    if kind == "operator-benchmark" and run.method is not None:
+        warn(["operator_benchmark times other work under these names. Compare this file only with other exports."])

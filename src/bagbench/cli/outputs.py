@@ -1,22 +1,21 @@
-"""Handles the files that a command writes beside its terminal output, and the order in which it reports."""
+"""The files that a command writes beside its terminal output, and the order in which it reports."""
 
-import functools
 import itertools
 import os
 import shlex
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from bagbench.cli.options import PATH, Command, with_options
+from bagbench.cli.groups import Decorator, option_group
+from bagbench.cli.options import PATH
 from bagbench.errors import InputError
 from bagbench.files import ensure_writable, is_stream, refuse_overwriting
 from bagbench.model.sweep import Sweep
-from bagbench.render.publishing import Writers, write_each
-from bagbench.render.publishing import conclude as conclude
+from bagbench.render.publishing import Writers, conclude, write_each
 
 if TYPE_CHECKING:
     from bagbench.judge.thresholds import Thresholds
@@ -50,51 +49,51 @@ def _is_run(path: Path) -> bool:
 class Outputs:
     paths: dict[str, Path]  # The keys are kinds of output, such as "json".
 
+    @classmethod
+    def from_flags(cls, **path_by_kind: Path | None) -> "Outputs":
+        paths = {kind: path for kind, path in path_by_kind.items() if path}
+        files = [os.path.realpath(path) for path in paths.values() if not is_stream(path)]
+        if len(set(files)) < len(files):
+            raise InputError(f"Two of --{', --'.join(paths)} name the same file. Give each its own.")
+        return cls(paths)
+
+    def ensure_writable(self) -> None:
+        """A command that measures calls this first, so that a wrong path costs no measuring."""
+        for path in self.paths.values():
+            ensure_writable(path)
+
     def protect(self, inputs: Iterable[Path | None]) -> None:
         """Refuse to replace an input. A folder stands for the runs in it, and not for the reports beside them."""
         from bagbench.formats.reader import candidate_files
 
-        sources = list(filter(None, inputs))
-        in_folders = {
-            os.path.realpath(file) for source in sources if source.is_dir() for file in candidate_files(source)
-        }
+        sources = [source for source in inputs if source]
+        folders = [source for source in sources if source.is_dir()]
+        files_in_folders = {os.path.realpath(file) for folder in folders for file in candidate_files(folder)}
         for path in self.paths.values():
-            refuse_overwriting(path, [path] if os.path.realpath(path) in in_folders and _is_run(path) else sources)
+            if os.path.realpath(path) in files_in_folders and _is_run(path):
+                refuse_overwriting(path, [path])
+            else:
+                refuse_overwriting(path, sources)
 
     def write_each(self, writers: Writers) -> list[Exception]:
         return write_each(self.paths, writers)
 
 
-def output_options(*kinds: str) -> Callable[[Command], Command]:
-    """Pass `outputs`. A command that measures a sweep is refused at once if one cannot be written."""
-
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def wrapper(**given: Any) -> Any:
-            paths = {kind: path for kind in kinds if (path := given.pop(kind))}
-            files = [os.path.realpath(path) for path in paths.values() if not is_stream(path)]
-            if len(set(files)) < len(files):
-                raise InputError(f"Two of --{', --'.join(paths)} name the same file. Give each its own.")
-            for path in paths.values() if "sweep" in given else ():
-                ensure_writable(path)
-            return command(outputs=Outputs(paths), **given)
-
-        return with_options(
-            wrapper, [click.option(f"--{kind}", type=PATH, metavar="FILE", help=_HELP[kind]) for kind in kinds]
-        )
-
-    return decorate
+def output_options(*kinds: str) -> Decorator:
+    """Pass `outputs: Outputs`."""
+    options = [click.option(f"--{kind}", type=PATH, metavar="FILE", help=_HELP[kind]) for kind in kinds]
+    return option_group("outputs", Outputs.from_flags, options)
 
 
 def pasteable(parts: "Iterable[Part]", is_whole: bool = False) -> str:
     """Render Markdown for a pull request, with the command that made it after the opening lines."""
     from bagbench.render.outline import COMMENT_LIMIT, CodeBlock, Heading, to_markdown
 
-    listed = list(parts)
-    opening = len(list(itertools.takewhile(lambda part: part and isinstance(part, Heading | str), listed)))
-    typed = shlex.join(["bagbench", *click.get_current_context().meta[ARGUMENTS]])
-    listed.insert(opening, CodeBlock("Command", typed, "sh"))
-    return to_markdown(listed, None if is_whole else COMMENT_LIMIT)
+    report = list(parts)
+    opening_lines = list(itertools.takewhile(lambda part: part and isinstance(part, Heading | str), report))
+    command = shlex.join(["bagbench", *click.get_current_context().meta[ARGUMENTS]])
+    report.insert(len(opening_lines), CodeBlock("Command", command, "sh"))
+    return to_markdown(report, None if is_whole else COMMENT_LIMIT)
 
 
 def point_to_check(sweep: Sweep) -> None:
@@ -121,8 +120,6 @@ def publish_overview(
     overview: "Overview", inputs: list[Path], outputs: Outputs, status: int = 0, errors: Sequence[Exception] = ()
 ) -> None:
     """Write and print the overview. `status` and `errors` are those of the command so far."""
-    from dataclasses import replace
-
     from bagbench.render.overview import outline
     from bagbench.render.page.document import to_html
 
@@ -140,9 +137,8 @@ def publish_by_axis(run: "Run", axis: str, thresholds: "Thresholds", outputs: Ou
     from bagbench.render.ratio_tables import outline
     from bagbench.render.verdict_sets import describe_side
 
-    parts = list(
-        outline(run, axis, thresholds, ", ".join(filter(None, [describe_side(run), run.environment.hardware])))
-    )
+    description = ", ".join(filter(None, [describe_side(run), run.environment.hardware]))
+    parts = list(outline(run, axis, thresholds, description))
     outputs.protect(run.files)
     errors = outputs.write_each({"markdown": lambda: pasteable(parts), "html": lambda: to_plain_html(parts)})
     conclude(parts, [], errors, status if errors else 0)

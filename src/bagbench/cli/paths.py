@@ -1,4 +1,4 @@
-"""Every command first applies these guards to the paths that it is given."""
+"""The guards that every command first applies to its paths."""
 
 import functools
 from collections.abc import Iterable
@@ -14,22 +14,30 @@ _OUTPUT_FLAGS = {"--out", "--json", "--csv", "--junit", "--markdown", "--html"}
 _BUILD_PARAMETERS = {"base", "new", "build", "builds"}  # Each may be the path of an interpreter.
 
 
-def _given_paths(outputs: bool) -> list[Path]:
-    """Return the files that the running command is told to write, or else all its other paths."""
-    context = click.get_current_context()
+def _paths_of(parameters: Iterable[click.Parameter]) -> list[Path]:
+    """Return the paths that the running command was given for these parameters."""
+    values = click.get_current_context().params
     paths: list[Path] = []
-    for parameter in context.command.params:
-        given = context.params.get(parameter.name or "")
-        is_path = isinstance(parameter.type, click.Path) or parameter.name in _BUILD_PARAMETERS
-        if is_path and given and outputs == bool(_OUTPUT_FLAGS.intersection(parameter.opts)):
-            paths += map(Path, given if isinstance(given, tuple) else [given])
+    for parameter in parameters:
+        if not isinstance(parameter.type, click.Path) and parameter.name not in _BUILD_PARAMETERS:
+            continue
+        value = values.get(parameter.name or "")
+        if isinstance(value, tuple):
+            paths += map(Path, value)
+        elif value:
+            paths.append(Path(value))
     return paths
+
+
+def _is_output(parameter: click.Parameter) -> bool:
+    return not _OUTPUT_FLAGS.isdisjoint(parameter.opts)
 
 
 def protect_inputs(inputs: Iterable[Path]) -> None:
     """Refuse the running command if one of its outputs is among `inputs`."""
     sources = list(inputs)
-    for path in _given_paths(outputs=True):
+    parameters = click.get_current_context().command.params
+    for path in _paths_of(filter(_is_output, parameters)):
         refuse_overwriting(path, sources)
 
 
@@ -41,12 +49,12 @@ def guard_paths(command: click.Command) -> click.Command:
     elif callback := command.callback:
 
         @functools.wraps(callback)
-        def guarded(**given: Any) -> Any:
-            inputs = _given_paths(outputs=False)
+        def guarded(**arguments: Any) -> Any:
+            inputs = _paths_of(parameter for parameter in command.params if not _is_output(parameter))
             protect_inputs(inputs)
             for path in inputs:
                 clear_leftovers(path)
-            return callback(**given)
+            return callback(**arguments)
 
         command.callback = guarded
     return command

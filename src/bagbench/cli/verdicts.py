@@ -1,18 +1,16 @@
-"""The commands that give verdicts share these options and this way of reporting."""
+"""The options that say how changes are judged, and the report of a comparison."""
 
-import functools
-from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import click
 
-from bagbench.cli.options import Command, with_options
-from bagbench.cli.outputs import Outputs, conclude, output_options, pasteable, verdict_writers
+from bagbench.cli.groups import Decorator, option_group
+from bagbench.cli.outputs import Outputs, pasteable, verdict_writers
 from bagbench.judge.thresholds import DEFAULT_WINDOW, FOREIGN_THRESHOLD, Thresholds, parse_options
 from bagbench.model.metric import METRICS
 from bagbench.model.sweep import Sweep
+from bagbench.render.publishing import conclude
 from bagbench.sweeps.selection import own_axes_of
 from bagbench.units import format_share
 
@@ -48,53 +46,35 @@ window_option = click.option(
     help="How far back in a history the baseline may lie.",
 )
 strict_option = click.option("--strict", is_flag=True, help="Exit 3 if any case is inconclusive.")
+all_option = click.option("--all", "everything", is_flag=True, help="List every case, not only the largest changes.")
 
 
-def read_thresholds(
-    threshold: tuple[str, ...],
-    metric_threshold: tuple[str, ...] = (),
-    foreign: float | str = FOREIGN_THRESHOLD,
-    sweep: Sweep | None = None,
-) -> Thresholds:
-    own_axes = own_axes_of(sweep.cases) if sweep else set()
-    return Thresholds(parse_options(threshold), foreign, parse_options(metric_threshold), own_axes)
+@dataclass(frozen=True)
+class ThresholdOptions:
+    threshold: tuple[str, ...]
+    metric_threshold: tuple[str, ...] = ()
+    foreign_threshold: float | str = FOREIGN_THRESHOLD
+
+    def parse(self, sweep: Sweep | None = None) -> Thresholds:
+        """With a sweep, a selection may also name the axes of the users' benchmarks in it."""
+        users_axes = own_axes_of(sweep.cases) if sweep else set()
+        return Thresholds(
+            parse_options(self.threshold), self.foreign_threshold, parse_options(self.metric_threshold), users_axes
+        )
 
 
-def _publish(comparison: "Comparison", outputs: Outputs, everything: bool, strict: bool) -> None:
+def threshold_options(*options: Decorator) -> Decorator:
+    """Pass `thresholds: ThresholdOptions`, from those of its options that the command offers."""
+    return option_group("thresholds", ThresholdOptions, options)
+
+
+def publish_comparison(comparison: "Comparison", outputs: Outputs, everything: bool, strict: bool) -> None:
+    """Write and print the verdicts, and exit with their status."""
     from bagbench.render.verdict_sets import of_comparison
     from bagbench.render.verdicts import ROWS_SHOWN, outline
 
     verdicts = replace(of_comparison(comparison), strict=strict)
-    most = None if everything else ROWS_SHOWN
-    writers = {**verdict_writers(verdicts), "markdown": lambda: pasteable(outline(verdicts, most), everything)}
+    most_rows = None if everything else ROWS_SHOWN
+    writers = {**verdict_writers(verdicts), "markdown": lambda: pasteable(outline(verdicts, most_rows), everything)}
     errors = outputs.write_each(writers)
-    conclude(outline(verdicts, most, with_warnings=False), verdicts.warnings, errors, verdicts.exit_status)
-
-
-def reports_verdicts(command: Callable[..., "Comparison"]) -> Command:
-    """Pass `thresholds` to a command that returns a comparison, then report that and exit with its status."""
-
-    @functools.wraps(command)
-    def wrapper(
-        threshold: tuple[str, ...],
-        metric_threshold: tuple[str, ...],
-        everything: bool,
-        strict: bool,
-        outputs: Outputs,
-        **others: Any,
-    ) -> None:
-        foreign = others.pop("foreign_threshold", FOREIGN_THRESHOLD)
-        thresholds = read_thresholds(threshold, metric_threshold, foreign, others.get("sweep"))
-        outputs.protect(run for run in (others["base"], others["new"]) if isinstance(run, Path))
-        _publish(command(thresholds=thresholds, **others), outputs, everything, strict)
-
-    return with_options(
-        wrapper,
-        [
-            threshold_option,
-            metric_threshold_option,
-            strict_option,
-            output_options("json", "csv", "markdown", "junit"),
-            click.option("--all", "everything", is_flag=True, help="List every case, not only the largest changes."),
-        ],
-    )
+    conclude(outline(verdicts, most_rows, with_warnings=False), verdicts.warnings, errors, verdicts.exit_status)

@@ -1,4 +1,4 @@
-"""This is the pytest plugin. conftest.py turns it on; benchmarks/ uses its `operator` marker and `measure` fixture."""
+"""The pytest plugin. conftest.py turns it on, and benchmarks/ uses its `operator` marker and `measure` fixture."""
 
 import pytest
 
@@ -15,7 +15,8 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    protect_streams()  # This must precede pytest's and pytest-benchmark's reporters, which take hold of the streams.
+    # The streams are protected before pytest's and pytest-benchmark's reporters take hold of them.
+    protect_streams()
     remember_typed_options(config)
     config.addinivalue_line("markers", "operator(name): run this test for each of the sweep's cases of that operator")
     config.pluginmanager.register(SweepPlugin(config), "bagbench-sweep")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from pytest_benchmark.session import PerformanceRegression as PerformanceRegression
 
 from bagbench.errors import InputError
 from bagbench.files import ensure_writable
@@ -20,6 +21,11 @@ def _session(config: pytest.Config) -> Any:
     return config._benchmarksession  # type: ignore[attr-defined]
 
 
+def _stores_files(session: Any) -> bool:
+    """The other kind of storage is Elasticsearch."""
+    return hasattr(session.storage, "path")
+
+
 def is_timing(config: pytest.Config) -> bool:
     return not _session(config).disabled and not _session(config).skip
 
@@ -27,22 +33,27 @@ def is_timing(config: pytest.Config) -> bool:
 def compared_files(config: pytest.Config) -> list[Path]:
     """List the compared files. pytest-benchmark names one relative to its storage, unless it lies elsewhere."""
     session = _session(config)
-    if not hasattr(session.storage, "path"):
+    if not _stores_files(session):
         return []
-    return [path for name in session.compared_mapping or () for path in (session.storage.path / name, Path(name))]
+    files = []
+    for name in session.compared_mapping or ():
+        files += [session.storage.path / name, Path(name)]
+    return files
 
 
-def _check_comparison(session: Any, names: Collection[str]) -> None:
+def _check_comparison(session: Any, node_ids: Collection[str]) -> None:
     if session.compare == "":
         raise InputError("--benchmark-compare= names no run. Give a run's number, or leave out the = for the latest.")
     if session.compare_fail and not session.compare:
         raise InputError("--benchmark-compare-fail has no saved run to compare with. Add --benchmark-compare.")
-    if not session.compare or any(saved.keys() & names for saved in session.compared_mapping.values()):
+    if not session.compare or any(saved.keys() & node_ids for saved in session.compared_mapping.values()):
         return
-    problem = "--benchmark-compare finds no saved run " + (
-        "that holds any of these cases." if session.compared_mapping else "to compare with."
-    )
-    is_mistyped = session.compare is not True and not session.compared_mapping and session.storage.query()
+    if session.compared_mapping:
+        problem = "--benchmark-compare finds no saved run that holds any of these cases."
+    else:
+        problem = "--benchmark-compare finds no saved run to compare with."
+    names_a_run = session.compare is not True  # The bare option gives True, which stands for the latest run.
+    is_mistyped = names_a_run and not session.compared_mapping and session.storage.query()
     if is_mistyped or not (session.save or session.autosave):
         raise InputError(f"{problem} `pytest-benchmark list` shows them, and --benchmark-autosave makes one.")
     # A CI job's first run must be saved, or it would be the first for ever.
@@ -62,31 +73,34 @@ def _check_histogram(session: Any) -> None:
     ensure_writable(Path(f"{session.histogram}.svg"))
 
 
-def check_before_measuring(config: pytest.Config, names: Collection[str]) -> None:
-    """Refuse now what pytest-benchmark would find only at the end, or pass over. `names` are the items' node ids."""
+def check_before_measuring(config: pytest.Config, node_ids: Collection[str]) -> None:
+    """Refuse now what pytest-benchmark would find only at the end, or pass over."""
     session = _session(config)
     if session.xdist_warning:
         raise xdist.refusal()
-    _check_comparison(session, names)
+    _check_comparison(session, node_ids)
     _check_histogram(session)
     if session.json:
         ensure_writable(session.json)
-    if (session.save or session.autosave) and hasattr(session.storage, "path"):
+    if (session.save or session.autosave) and _stores_files(session):
         ensure_writable(session.storage.get("run.json"))
 
 
-def hand_over(benchmark: Any, outcome: Outcome) -> None:
+def hand_over(benchmark: Any, outcome: Outcome) -> str:
+    """Give the `benchmark` fixture the samples of the outcome, and return the node id that they are filed under."""
     benchmark.group = group_name(outcome)
     benchmark.extra_info.update(extra_info(outcome))
     benchmark._make_stats(outcome.calls_per_sample).stats.data.extend(outcome.samples)
+    return str(benchmark.fullname)
 
 
 def mark_used(benchmark: Any) -> None:
+    """Keep pytest-benchmark from warning that the test did not use its fixture."""
     benchmark._mode = "bagbench"
 
 
-def complete_json(output: dict[str, Any], run: Run, ours: Collection[str]) -> None:
+def complete_json(output: dict[str, Any], run: Run, our_node_ids: Collection[str]) -> None:
     """Make the files that pytest-benchmark writes stored runs too, raw samples included. A user's own entries stay."""
     document = to_document(run)
-    others = [entry for entry in output["benchmarks"] if entry["fullname"] not in ours]
+    others = [entry for entry in output["benchmarks"] if entry["fullname"] not in our_node_ids]
     output.update(bagbench=document["bagbench"], benchmarks=document["benchmarks"] + others)

@@ -10,10 +10,7 @@ from bagbench.errors import explain_failure
 
 @contextmanager
 def failing_in_one_line() -> Iterator[None]:
-    """Exit with one line.
-
-    Left to pytest, an error gives a traceback, and in some stages exit 1, the status of a failed case.
-    """
+    """Left to pytest, an error gives a traceback, and in some stages exit 1, the status of a failed case."""
     try:
         yield
     except (pytest.exit.Exception, pytest.UsageError):

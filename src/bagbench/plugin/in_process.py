@@ -17,18 +17,20 @@ def run_once(case: Case) -> None:
     if not capacity.has_device(case.devices[-1], range(torch.cuda.device_count())):
         pytest.skip(f"there is no device {case.devices[-1]}")
     footprint = case.benchmark.footprint(case)
-    free = (host.free_memory(), describe.free_gpu_memory(case.devices))
-    if footprint and (reason := capacity.why_too_large(case, footprint, *free, 1, "system")):
+    free_memory = host.free_memory()
+    free_gpu_memory = describe.free_gpu_memory(case.devices)
+    if footprint and (reason := capacity.why_too_large(case, footprint, free_memory, free_gpu_memory, 1, "system")):
         pytest.skip(reason)
-    threads = torch.get_num_threads()
+    previous_threads = torch.get_num_threads()
     torch.set_num_threads(case["threads"])
     try:
         operator = building.build(case)
         operator.check()
         operator.recheck()
     except Exception as error:
-        if (refusal := building.refusal_for(error, case, is_building=True)).error == "unsupported":
+        refusal = building.refusal_for(error, case, is_building=True)
+        if refusal.error == "unsupported":
             pytest.skip(f"unsupported: {refusal.reason}")
         raise
     finally:
-        torch.set_num_threads(threads)
+        torch.set_num_threads(previous_threads)

@@ -1,27 +1,32 @@
-"""Adds our pytest options, and says what pytest-benchmark's mean for samples taken in other processes."""
+"""Our pytest options, and what pytest-benchmark's options mean for samples that are taken in other processes."""
 
 import argparse
 import math
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pytest
 
+from bagbench.engine.builds import reference_variants
 from bagbench.errors import InputError
 from bagbench.files import is_same_file, refuse_overwriting
 from bagbench.limits import LONGEST_MAX_TIME, LONGEST_MIN_TIME, MOST_PROCESSES, MOST_ROUNDS
 from bagbench.model.settings import ALLOCATORS, HELP, Settings
+from bagbench.model.sweep import Sweep
 from bagbench.sweeps.selection import WHERE_HELP
+from bagbench.workflows.run_request import RESULTS_FOLDER, ChosenSettings, RunRequest
 
-_OWN_TIMER = "Workers use perf_counter and CUDA events."
+Number = TypeVar("Number", int, float)
+
+_TIMER = "Workers use perf_counter and CUDA events."
 _PROFILE = "The calls run in other processes. Use --benchmark-disable under a profiler."
 _WARM_UP = "Workers always warm up and calibrate, in their own way."
 _PRECISION = "Rounds in one process are not independent. Raise --processes and --benchmark-max-time."
 _REFUSED = {
-    "--benchmark-timer": _OWN_TIMER,
+    "--benchmark-timer": _TIMER,
     "--benchmark-calibration-precision": _WARM_UP,
     "--benchmark-warmup-iterations": _WARM_UP,
     "--benchmark-precision": _PRECISION,
@@ -36,13 +41,7 @@ _NEED_TIMES = (
     "--benchmark-autosave",
     "--benchmark-compare",
 )
-_MOST = {
-    "processes": MOST_PROCESSES,
-    "min_rounds": MOST_ROUNDS,
-    "max_time": LONGEST_MAX_TIME,
-    "min_time": LONGEST_MIN_TIME,
-}
-_FOR_THEIR_TABLE = ("compare", "histogram", "sort", "group-by", "columns", "name", "time-unit")
+_TABLE_OPTIONS = ("compare", "histogram", "sort", "group-by", "columns", "name", "time-unit")
 _TYPED_OPTIONS = pytest.StashKey[set[str]]()
 
 
@@ -77,47 +76,70 @@ def remember_typed_options(config: pytest.Config) -> None:
 
 
 def wants_pytest_benchmark_table(config: pytest.Config) -> bool:
-    return any(f"--benchmark-{name}" in config.stash[_TYPED_OPTIONS] for name in _FOR_THEIR_TABLE)
+    return any(f"--benchmark-{name}" in config.stash[_TYPED_OPTIONS] for name in _TABLE_OPTIONS)
 
 
-def refuse_what_cannot_be_honoured(config: pytest.Config, timing: bool) -> None:
+def refuse_what_cannot_be_honoured(config: pytest.Config, is_timing: bool) -> None:
     typed = config.stash[_TYPED_OPTIONS]
     refused = {option: why for option, why in _REFUSED.items() if option in typed}
     if "--benchmark-warmup" in typed and config.getoption("benchmark_warmup") is False:
         refused["--benchmark-warmup"] = _WARM_UP
-    if not timing:
+    if not is_timing:
         refused |= {option: "--benchmark-disable takes no times." for option in _NEED_TIMES if option in typed}
-    for option, why in refused.items():
+    if refused:
+        option, why = next(iter(refused.items()))
         raise InputError(f"{option} cannot be honoured. {why} Leave it out.")
 
 
 def protect_inputs(config: pytest.Config, inputs: Iterable[Path]) -> None:
     """Refuse an output that is an input, or that another kind of output would replace."""
     sources = [*inputs, config.inipath]
-    runs = [path for name in ("out", "benchmark_json") if (path := config.getoption(name))]
-    junit = [Path(name) for name in [config.getoption("xmlpath", None)] if name]
-    for path in (*runs, *junit):
+    run_files = [path for path in (config.getoption("out"), config.getoption("benchmark_json")) if path]
+    for path in run_files:
         refuse_overwriting(path, sources)
-    if any(is_same_file(run, report) for run in runs for report in junit):
-        raise InputError(f"{junit[0]}: is named for both the run and --junitxml. Give each its own file.")
+    if junit_name := config.getoption("xmlpath", None):
+        junit_file = Path(junit_name)
+        refuse_overwriting(junit_file, sources)
+        if any(is_same_file(path, junit_file) for path in run_files):
+            raise InputError(f"{junit_file}: is named for both the run and --junitxml. Give each its own file.")
 
 
-def read_settings(config: pytest.Config, sweep_processes: int | None) -> Settings:
-    typed = config.stash[_TYPED_OPTIONS]
-    numbers: dict[str, tuple[str, Any]] = {
-        "processes": ("--processes", config.getoption("processes")),
-        "timeout": ("--case-timeout", config.getoption("case_timeout")),
-    }
-    for name, kind in (("max_time", float), ("min_time", float), ("min_rounds", int)):
-        option = f"--benchmark-{name.replace('_', '-')}"
-        if option in typed:
-            numbers[name] = option, kind(config.getoption(option))
-    for name, (option, value) in numbers.items():
-        if value is not None and not 0 < value < math.inf and (name, value) != ("max_time", 0):
-            raise InputError(f"{option}={value}: give a number above zero.")
-        if value is not None and value > _MOST.get(name, math.inf):
-            raise InputError(f"{option}={value}: is too large. The limit is {_MOST[name]:,.0f}.")
-    chosen = {name: value for name, (_, value) in numbers.items()}
-    return Settings.choose(
-        sweep_processes, **chosen, allocator=config.getoption("allocator"), pin=not config.getoption("no_pin")
+def _checked(option: str, value: Number | None, most: float = math.inf, allow_zero: bool = False) -> Number | None:
+    if value is None or (allow_zero and value == 0):
+        return value
+    if not 0 < value < math.inf:
+        raise InputError(f"{option}={value}: give a number above zero.")
+    if value > most:
+        raise InputError(f"{option}={value}: is too large. The limit is {most:,.0f}.")
+    return value
+
+
+def _if_typed(
+    config: pytest.Config, option: str, parse: Callable[[Any], Number], most: float, allow_zero: bool = False
+) -> Number | None:
+    """Read a number of pytest-benchmark's only if the user typed it, since its defaults are not ours."""
+    if option not in config.stash[_TYPED_OPTIONS]:
+        return None
+    return _checked(option, parse(config.getoption(option)), most, allow_zero)
+
+
+def read_settings(config: pytest.Config) -> ChosenSettings:
+    return ChosenSettings(
+        processes=_checked("--processes", config.getoption("processes"), MOST_PROCESSES),
+        timeout=_checked("--case-timeout", config.getoption("case_timeout")),
+        max_time=_if_typed(config, "--benchmark-max-time", float, LONGEST_MAX_TIME, allow_zero=True),
+        min_time=_if_typed(config, "--benchmark-min-time", float, LONGEST_MIN_TIME),
+        min_rounds=_if_typed(config, "--benchmark-min-rounds", int, MOST_ROUNDS),
+        allocator=config.getoption("allocator"),
+        pin=not config.getoption("no_pin"),
+    )
+
+
+def read_request(config: pytest.Config, sweep: Sweep) -> RunRequest:
+    return RunRequest(
+        sweep,
+        read_settings(config),
+        references=reference_variants(config.getoption("reference"), config.getoption("reference_index_url")),
+        out=config.getoption("out"),
+        folder=config.rootpath / RESULTS_FOLDER,
     )

@@ -1,15 +1,13 @@
 """Each case is a pytest item. All are measured first, so that each one's samples spread over the whole run."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Collection, Generator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import pytest
-from pytest_benchmark.session import PerformanceRegression
 
-from bagbench.engine.builds import reference_variants
 from bagbench.engine.inspection import WorkerInspector
 from bagbench.files import refuse_undecodable
 from bagbench.judge.thresholds import Thresholds
@@ -37,7 +35,7 @@ class SweepPlugin:
         self.run: Run | None = None
         self.has_benchmarks = False
         self.shard: Shard | None = None
-        self.handed_over: set[str] = set()  # These are node ids. Any other benchmark is the user's own.
+        self.handed_over: set[str] = set()  # The node ids of our items. Any other benchmark is the user's.
 
     @cached_property
     def sweep(self) -> Sweep:
@@ -63,20 +61,31 @@ class SweepPlugin:
             raise
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        if marker := metafunc.definition.get_closest_marker("operator"):
-            self.has_benchmarks = True
-            # Without a name, the marker takes every operator that has no test of its own.
-            others = {case.op for case in self.sweep.cases if case.benchmark.test_name == metafunc.definition.name}
-            ids = [case.id for case in self.sweep.cases if case.op in (marker.args or others)]
-            metafunc.parametrize("case", ids, ids=ids)  # Left to itself, pytest shortens long ids.
+        marker = metafunc.definition.get_closest_marker("operator")
+        if not marker:
+            return
+        self.has_benchmarks = True
+        if marker.args:
+            ids = [case.id for case in self.sweep.cases if case.op in marker.args]
+        else:  # Without a name, the marker takes every operator that has no test of its own.
+            ids = [case.id for case in self.sweep.cases if case.benchmark.test_name == metafunc.definition.name]
+        metafunc.parametrize("case", ids, ids=ids)  # Left to itself, pytest shortens long ids.
 
     def _case_of(self, item: pytest.Item) -> Case | None:
         if isinstance(item, pytest.Function) and item.get_closest_marker("operator"):
             return self.cases.get(str(item.callspec.params["case"]))
         return None
 
-    def _chosen(self, items: list[pytest.Item]) -> Sweep:
-        return replace(self.sweep, cases=tuple(filter(None, map(self._case_of, items))), shard=self.shard)
+    def _sweep_of(self, items: list[pytest.Item]) -> Sweep:
+        cases = tuple(case for item in items if (case := self._case_of(item)))
+        return replace(self.sweep, cases=cases, shard=self.shard)
+
+    def _deselect(self, items: list[pytest.Item], kept_ids: Collection[str]) -> int:
+        """Remove the items of all other cases, in place, and return their number. A user's own tests stay."""
+        dropped = {item for item in items if (case := self._case_of(item)) and case.id not in kept_ids}
+        items[:] = [item for item in items if item not in dropped]
+        self.config.hook.pytest_deselected(items=list(dropped))
+        return len(dropped)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
@@ -84,61 +93,52 @@ class SweepPlugin:
         items[:] = [item for item in items if not item.get_closest_marker("operator") or self._case_of(item)]
         yield
         # The shard is taken after -k, as in `bagbench run`.
-        if (text := self.config.getoption("shard")) is not None and self.has_benchmarks:
+        typed_shard = self.config.getoption("shard")
+        if typed_shard is not None and self.has_benchmarks:
             with failing_in_one_line():
-                part = take_shard(self._chosen(items), text)
+                part = take_shard(self._sweep_of(items), typed_shard)
             self.shard = part.shard
-            kept = {case.id for case in part.cases}
-            others = {item for item in items if (case := self._case_of(item)) and case.id not in kept}
-            items[:] = [item for item in items if item not in others]
-            self.config.hook.pytest_deselected(items=list(others))
+            self._deselect(items, kept_ids={case.id for case in part.cases})
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         is_idle = self.config.getoption("collectonly") or self.config.getoption("setuponly", False)
         if not self.has_benchmarks or is_idle or session.testsfailed or self.config.getoption("benchmark_skip"):
             return (yield)
-        chosen = self._chosen(session.items)
+        selected = self._sweep_of(session.items)
         with failing_in_one_line():
             if not session.items:
-                raise nothing_selected(chosen, self.config.getoption("keyword"), self.config.getoption("where"))
-            if chosen.cases:
-                self._measure(chosen, {item.nodeid for item in session.items})
+                raise nothing_selected(selected, self.config.getoption("keyword"), self.config.getoption("where"))
+            if selected.cases:
+                self._measure(selected, {item.nodeid for item in session.items})
         if self.run:
             self._drop_items_without_device(session, self.run)
         result = yield
         if self.run:
             with failing_in_one_line():
-                require_something_measured(self.run, chosen)
+                require_something_measured(self.run, selected)
         return result
 
     def _drop_items_without_device(self, session: pytest.Session, run: Run) -> None:
         """The closing lines tell once that a GPU is missing, so its cases need no skip each."""
-        cases = {item: case for item in session.items if (case := self._case_of(item))}
-        dropped = {item for item, case in cases.items() if run.lacks_device_of(run.outcomes[case.id])}
-        session.items[:] = [item for item in session.items if item not in dropped]
-        session.testscollected -= len(dropped)
-        self.config.hook.pytest_deselected(items=list(dropped))
+        kept_ids = {case_id for case_id, outcome in run.outcomes.items() if not run.lacks_device_of(outcome)}
+        session.testscollected -= self._deselect(session.items, kept_ids)
 
     def _table(self, run: Run) -> str:
         if (axis := self.config.getoption("by")) and run.having("measured"):
             return f"{to_terminal(outline(run, axis, Thresholds(), describe_side(run)))}\n{render_closing(run)}"
         return render_run(run, self.config.getoption("all_cases"))
 
-    def _measure(self, sweep: Sweep, names: set[str]) -> None:
+    def _measure(self, sweep: Sweep, node_ids: set[str]) -> None:
         config = self.config
         protect_streams()  # By now pytest's capturing has put the unprotected streams back.
-        timing = bridge.is_timing(config)
-        options.refuse_what_cannot_be_honoured(config, timing)
-        bridge.check_before_measuring(config, names)
+        is_timing = bridge.is_timing(config)
+        options.refuse_what_cannot_be_honoured(config, is_timing)
+        bridge.check_before_measuring(config, node_ids)
         if axis := config.getoption("by"):
             require_rows(Run.planned(sweep), axis)
-        if timing:
-            folder = config.rootpath / "results"
-            settings = options.read_settings(config, sweep.processes)
-            references = reference_variants(config.getoption("reference"), config.getoption("reference_index_url"))
-            is_free = config.getoption("processes") is None
-            self.run = run_sweep(sweep, settings, config.getoption("out"), folder, None, references, is_free)
+        if is_timing:
+            self.run = run_sweep(options.read_request(config, sweep))
         else:
             from bagbench.plugin.in_process import require_devices
 
@@ -161,8 +161,8 @@ class SweepPlugin:
 
     def _pass_on(self, benchmark: Any, outcome: Outcome) -> None:
         if outcome.status == "measured":
-            bridge.hand_over(benchmark, outcome)
-            self.handed_over.add(benchmark.fullname)
+            node_id = bridge.hand_over(benchmark, outcome)
+            self.handed_over.add(node_id)
         elif outcome.status == "failed":
             pytest.fail(outcome.reason, pytrace=False)
         else:
@@ -181,7 +181,9 @@ class SweepPlugin:
     def pytest_benchmark_group_stats(self, benchmarks: list[dict[str, Any]]) -> list[Any] | None:
         """Hide pytest-benchmark's table, which is twice as wide as ours, unless an option asks for it."""
         only_ours = all(benchmark["fullname"] in self.handed_over for benchmark in benchmarks)
-        return [] if self.run and only_ours and not options.wants_pytest_benchmark_table(self.config) else None
+        if self.run and only_ours and not options.wants_pytest_benchmark_table(self.config):
+            return []
+        return None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self) -> Generator[None, None, None]:
@@ -201,6 +203,6 @@ class SweepPlugin:
             terminalreporter.write_line(self._table(self.run))
         try:
             yield
-        except PerformanceRegression:  # The regression is already listed, and would end in a traceback.
+        except bridge.PerformanceRegression:  # The regression is already listed, and would end in a traceback.
             assert terminalreporter._session
             terminalreporter._session.exitstatus = pytest.ExitCode.TESTS_FAILED

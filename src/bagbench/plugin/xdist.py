@@ -36,11 +36,12 @@ def pytest_configure(config: pytest.Config) -> None:
     option = config.getoption
     if option("help") or option("markers"):
         return
-    is_absent = option("absent_xdist", None) not in (None, "0")
+    wants_absent_xdist = option("absent_xdist", None) not in (None, "0")
+    wants_xdist = wants_absent_xdist or option("dist", "no") != "no"
     is_idle = option("collectonly") or option("benchmark_skip")
     is_timing = not is_idle and (option("benchmark_enable") or not option("benchmark_disable"))
     with failing_in_one_line():
-        if (is_absent or option("dist", "no") != "no") and is_timing and _names_benchmarks(config):
+        if wants_xdist and is_timing and _names_benchmarks(config):
             raise refusal()
-        if is_absent:
+        if wants_absent_xdist:
             raise InputError("-n needs pytest-xdist, which is not loaded. Install it, or leave out -n.")

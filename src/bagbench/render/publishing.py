@@ -14,6 +14,8 @@ from bagbench.judge.status import ExitStatus, highest
 if TYPE_CHECKING:
     from bagbench.render.outline import Part
 
+INTERRUPTED = 130  # Shells report SIGINT as 128 + 2.
+
 Writers = Mapping[str, Callable[[], str]]  # The keys are kinds of output, such as "json".
 
 
@@ -39,8 +41,9 @@ def conclude(report: "Iterable[Part]", warnings: Iterable[str], errors: Sequence
         errors = [error, *errors]
     for warning in warnings:
         click.echo(to_terminal([f"Warning: {warning}"]), err=True)
-    failures = list(map(explain_failure, errors))
-    for message, _ in failures:
+    statuses = [status]
+    for message, error_status in map(explain_failure, errors):
         click.echo(f"Error: {message}", err=True)
-    if worst := highest(map(ExitStatus, [status, *(error_status for _, error_status in failures)])):
+        statuses.append(error_status)
+    if worst := highest(map(ExitStatus, statuses)):
         sys.exit(int(worst))

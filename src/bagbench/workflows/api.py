@@ -1,9 +1,8 @@
-"""These functions measure from Python, as `bagbench run` and `bagbench ab` do from the command line."""
+"""`bagbench.run` and `bagbench.ab`, which measure from Python as the commands of those names do."""
 
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -15,6 +14,7 @@ from bagbench.formats.frame import to_frame
 from bagbench.formats.reader import PathLike
 from bagbench.judge.thresholds import DEFAULT_THRESHOLD, Thresholds, ThresholdSpec
 from bagbench.limits import LONGEST_BUDGET, MOST_PROCESSES
+from bagbench.model.run import Run
 from bagbench.model.settings import Settings
 from bagbench.model.sweep import Sweep
 from bagbench.model.values import whole_number
@@ -26,19 +26,27 @@ from bagbench.sweeps.selection import own_axes_of, select
 from bagbench.sweeps.words import source_of, words_of
 from bagbench.workflows.ab import measure_pair
 from bagbench.workflows.run import require_something_measured, run_sweep
+from bagbench.workflows.run_request import RESULTS_FOLDER, ChosenSettings, RunRequest
 
 Side = PathLike | Mapping[str, Any] | None
 
-_FOLDER = Path("results")
 
-
-def _sweep(sweep: PathLike | None, axes: Mapping[str, Any], inspector: WorkerInspector) -> Sweep:
+def _load_sweep(sweep: PathLike | None, axes: Mapping[str, Any], inspector: WorkerInspector) -> Sweep:
     if sweep is None:
-        return load_sweep(source_of(words_of(axes)) if axes else "default", inspector=inspector)
+        source = source_of(words_of(axes)) if axes else "default"
+        return load_sweep(source, inspector=inspector)
     loaded = load_sweep(os.fspath(sweep), inspector=inspector)
-    chosen = select(loaded, where=[" ".join(words_of(axes))])
-    named = {case["device"] for case in chosen.cases if "device" in axes}
-    return replace(chosen, required_devices=chosen.required_devices | named)
+    selected = select(loaded, where=[" ".join(words_of(axes))])
+    if "device" not in axes:
+        return selected
+    named_devices = {case["device"] for case in selected.cases}
+    return replace(selected, required_devices=selected.required_devices | named_devices)
+
+
+def _warn_of_untimed(run: Run) -> None:
+    """Name the failed cases. If nothing was measured, name every case, since the error refers to their reasons."""
+    untimed = run.having("failed") if run.having("measured") else run.outcomes.values()
+    warn([f"{outcome.case.id} is {outcome.status}: {outcome.reason}" for outcome in untimed])
 
 
 def run(
@@ -49,19 +57,24 @@ def run(
     Without `sweep`, the axes make one, as in `run(op=NAME, threads=[1, 2])`. With it, they select among its cases.
     `reference` is a fixed build to take turns with.
     """
-    try:
-        processes = None if processes is None else whole_number(1, MOST_PROCESSES)(processes)
-    except InputError as error:
-        raise InputError(f"processes: {error}") from None
+    if processes is not None:
+        try:
+            processes = whole_number(1, MOST_PROCESSES)(processes)
+        except InputError as error:
+            raise InputError(f"processes: {error}") from None
     with WorkerInspector() as inspector:
-        chosen = _sweep(sweep, axes, inspector)
-    references = reference_variants([] if reference is None else [os.fspath(reference)], None)
-    settings = Settings.choose(chosen.processes, processes=processes)
-    found = run_sweep(chosen, settings, None, _FOLDER, references=references, may_add_passes=processes is None)
-    untimed = [own for own in found.outcomes.values() if own.status == "failed" or not found.having("measured")]
-    warn([f"{outcome.case.id} is {outcome.status}: {outcome.reason}" for outcome in untimed])
-    require_something_measured(found, chosen)
-    return to_frame([found])
+        selected = _load_sweep(sweep, axes, inspector)
+    reference_builds = [] if reference is None else [os.fspath(reference)]
+    request = RunRequest(
+        selected,
+        ChosenSettings(processes=processes),
+        references=reference_variants(reference_builds, None),
+        folder=RESULTS_FOLDER,
+    )
+    finished = run_sweep(request)
+    _warn_of_untimed(finished)
+    require_something_measured(finished, selected)
+    return to_frame([finished])
 
 
 def _build(side: Side) -> str | None:
@@ -69,8 +82,11 @@ def _build(side: Side) -> str | None:
 
 
 def _variant(name: str, side: Side) -> Variant:
-    overrides = words_of({axis: [value] for axis, value in side.items()}) if isinstance(side, Mapping) else ()
-    return replace(variant_for(name, _build(side)), overrides=tuple(overrides))
+    variant = variant_for(name, _build(side))
+    if not isinstance(side, Mapping):
+        return variant
+    overrides = words_of({axis: [value] for axis, value in side.items()})
+    return replace(variant, overrides=tuple(overrides))
 
 
 def ab(
@@ -89,13 +105,16 @@ def ab(
     """
     if budget is not None and not (isinstance(budget, int | float) and 0 < budget <= LONGEST_BUDGET):
         raise InputError(f"budget: {budget!r} is not a time. Give seconds above 0, and up to {LONGEST_BUDGET:,.0f}.")
-    for build in filter(None, map(_build, (base, new))):
-        check_build(build)
+    for side in (base, new):
+        if build := _build(side):
+            check_build(build)
     with WorkerInspector(lambda: _variant("new", new)) as inspector:
-        chosen = _sweep(sweep, axes, inspector)
-        thresholds = Thresholds(threshold, own_axes=own_axes_of(chosen.cases))
-        sides = _variant("base", base), _variant("new", new)
-        chosen = with_overrides(chosen, sides[0].overrides, sides[1].overrides, inspector)
-    comparison = measure_pair(chosen, sides, Settings.choose(chosen.processes), thresholds, budget, _FOLDER)
-    comparison.frame.attrs["warnings"] = [*chosen.dropped_notes(), *comparison.warnings]
+        selected = _load_sweep(sweep, axes, inspector)
+        thresholds = Thresholds(threshold, own_axes=own_axes_of(selected.cases))
+        base_variant = _variant("base", base)
+        new_variant = _variant("new", new)
+        selected = with_overrides(selected, base_variant.overrides, new_variant.overrides, inspector)
+    settings = Settings.choose(selected.processes)
+    comparison = measure_pair(selected, (base_variant, new_variant), settings, thresholds, budget, RESULTS_FOLDER)
+    comparison.frame.attrs["warnings"] = [*selected.dropped_notes(), *comparison.warnings]
     return comparison.frame

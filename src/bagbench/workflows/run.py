@@ -1,8 +1,6 @@
 """Measure a sweep on the current build, and store it."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from bagbench.engine.engine import started
 from bagbench.engine.plan import Grouping, Plan
@@ -13,9 +11,9 @@ from bagbench.formats.writer import default_name
 from bagbench.model.run import Run
 from bagbench.model.settings import Settings
 from bagbench.model.sweep import Sweep
-from bagbench.model.variant import Variant
 from bagbench.render.progress import warn
 from bagbench.workflows.recording import ask_about_machine, new_runs, record
+from bagbench.workflows.run_request import RunRequest
 
 # A ratio to a reference hardly differs between processes, so a few with many turns each are worth more than many.
 _PROCESSES_WITH_REFERENCE = 5
@@ -30,32 +28,26 @@ def _rule_for(run: Run, settings: Settings, may_add_passes: bool) -> StoppingRul
     return UntilPrecise(run, settings, may_add_passes)
 
 
-def run_sweep(
-    sweep: Sweep,
-    settings: Settings,
-    out: Path | None,
-    folder: Path | None,
-    variant: Variant | None = None,
-    references: Sequence[Variant] = (),
-    may_add_passes: bool = False,
-) -> Run:
-    """Measure the sweep, and store the run in `out`, or else under a new name in `folder`, if either is given.
-
-    With references and `may_add_passes`, each case gets as many processes as its ratios need.
-    """
-    if place := out or (folder and folder / "run.json"):
-        ensure_writable(place)
+def run_sweep(request: RunRequest) -> Run:
+    """With references, each case gets as many processes as its ratios need, unless the user chose a number."""
+    sweep = request.sweep
+    if request.out:
+        ensure_writable(request.out)
+    elif request.folder:
+        ensure_writable(request.folder / "run.json")
     warn(sweep.warnings())
     ask_about_machine()
-    if references and may_add_passes and not sweep.processes:
+    settings = request.settings.completed(sweep.processes)
+    may_add_passes = request.settings.processes is None
+    if request.references and may_add_passes and not sweep.processes:
         settings = replace(settings, processes=_PROCESSES_WITH_REFERENCE)
-    grouping = Grouping.SIDES if references else Grouping.FAMILIES
-    with started(Plan(sweep, [variant or Variant(), *references], settings, grouping)) as engine:
+    grouping = Grouping.SIDES if request.references else Grouping.FAMILIES
+    with started(Plan(sweep, [request.variant, *request.references], settings, grouping)) as engine:
         run, *others = new_runs(engine)
         run.references = tuple(others)
         if len({other.environment.identity for other in others}) < len(others):
             raise InputError(f"Both references are one build, torch {others[0].environment.torch}. Give it once.")
-        run.path = out or (folder and folder / default_name(run))
+        run.path = request.out or (request.folder and request.folder / default_name(run))
         record(engine, _rule_for(run, settings, may_add_passes), [run, *others])
     return run
 
