@@ -17,7 +17,8 @@ from bagbench.workflows.gate import run_gate
 from bagbench.workflows.report import RunArchive
 
 MEANS = "Geometric mean of the change (cases)"
-SLOWER, SAME = (Kind.SLOWER, 1.3), (Kind.SAME, 1.0)
+SLOWER = (Kind.SLOWER, 1.3)
+SAME = (Kind.SAME, 1.0)
 
 
 def report(cases, results):

@@ -11,7 +11,7 @@ from typing import Any
 from bagbench.judge.bisection import BisectFinding, Gap, Problem, Result, Step, problem_of, search_status
 from bagbench.model.case import Case
 from bagbench.model.verdict import LARGE_SLOWDOWN, Verdict
-from bagbench.render.outline import BulletList, Grid, Heading, Part, shortened
+from bagbench.render.outline import BulletList, Grid, Heading, Part, shortened, shortened_lines
 from bagbench.render.verdicts import ROWS_SHOWN, interval
 from bagbench.units import format_change, plural
 
@@ -26,18 +26,22 @@ _PROBLEMS = {
     Problem.BUSY: "No answer, since the machine was too busy",
 }
 
+# The lengths of quoted errors are choices.
+_LONGEST_CASE_ERROR = 200
+_LONGEST_BUILD_ERROR = 400
+
 
 def _why(gap: Gap) -> str:
-    return f"{gap.status}: {' '.join(gap.reason.split())[:200]}"
+    return f"{gap.status}: {' '.join(gap.reason.split())[:_LONGEST_CASE_ERROR]}"
 
 
 @dataclass(frozen=True)
 class Bisection:
-    builds: Sequence[str]  # They are spelled as the user typed them.
+    builds: Sequence[str]  # As the user typed them, oldest first.
     cases: Sequence[Case]
     findings: dict[str, BisectFinding]
     results: dict[str, dict[Step, Result]]
-    broken: dict[int, str]  # Each value says why that build was stepped over.
+    broken: dict[int, str]  # Why a build was stepped over, by its index.
     comparisons: int
     journal: Path
 
@@ -51,22 +55,26 @@ class Bisection:
 
     @property
     def warnings(self) -> list[str]:
-        whole = [
-            f"Stepped over {self.builds[i]}: {' '.join(why.split())[:400]}" for i, why in sorted(self.broken.items())
+        warnings = [
+            f"Stepped over {self.builds[index]}: {' '.join(why.split())[:_LONGEST_BUILD_ERROR]}"
+            for index, why in sorted(self.broken.items())
         ]
-        counts = Counter(
-            gap for case in self.cases if not self.was_always_skipped(case.id) for gap in self.gaps(case.id)
-        )
-        return whole + [
-            f"Stepped over {self.builds[gap.build]} for {plural(count, 'case')}, {_why(gap)}"
-            for gap, count in counts.items()
-        ]
+        cases_by_gap: Counter[Gap] = Counter()
+        for case in self.cases:
+            if not self.was_always_skipped(case.id):
+                cases_by_gap.update(self.gaps(case.id))
+        for gap, count in cases_by_gap.items():
+            warnings.append(f"Stepped over {self.builds[gap.build]} for {plural(count, 'case')}, {_why(gap)}")
+        return warnings
 
     @cached_property
     def problems(self) -> dict[str, Problem]:
         newest = len(self.builds) - 1
-        found = {i: problem_of(finding, self.results[i], newest, self.broken) for i, finding in self.findings.items()}
-        return {case_id: problem for case_id, problem in found.items() if problem}
+        problems = {}
+        for case_id, finding in self.findings.items():
+            if problem := problem_of(finding, self.results[case_id], newest, self.broken):
+                problems[case_id] = problem
+        return problems
 
     @property
     def exit_status(self) -> int:
@@ -101,11 +109,15 @@ def _figures(verdict: Verdict | None) -> list[str]:
 
 
 def _headline(bisection: Bisection) -> str:
-    counts = Counter(f.status for f in bisection.findings.values())
+    counts = Counter(finding.status for finding in bisection.findings.values())
     problems = Counter(bisection.problems.values())
     tally = ", ".join(f"{counts[status]:,} {status.replace('_', ' ')}" for status in _STATUSES if status in counts)
     lead = f"{plural(len(bisection.builds), 'build')}, {plural(bisection.comparisons, 'comparison')}: {tally}"
-    return ". ".join([lead, *(f"{_PROBLEMS[p]}: {plural(problems[p], 'case')}" for p in _PROBLEMS if p in problems)])
+    sentences = [lead]
+    for problem, words in _PROBLEMS.items():
+        if problem in problems:
+            sentences.append(f"{words}: {plural(problems[problem], 'case')}")
+    return ". ".join(sentences)
 
 
 def _listings(bisection: Bisection) -> Iterator[BulletList]:
@@ -118,29 +130,40 @@ def _listings(bisection: Bisection) -> Iterator[BulletList]:
             lists[_PROBLEMS[problem]].append(line)
         elif finding.bad is None:
             lists["Slower, but the search could not go on"].append(line)
-    skipped = Counter(bisection.gaps(i)[0].reason for i in bisection.findings if bisection.was_always_skipped(i))
-    for reason, count in skipped.items():
+    skipped_ids = filter(bisection.was_always_skipped, bisection.findings)
+    skips_by_reason = Counter(bisection.gaps(case_id)[0].reason for case_id in skipped_ids)
+    for reason, count in skips_by_reason.items():
         lists["Skipped on every build"].append(f"{plural(count, 'case')}: {reason}")
     for title, lines in lists.items():
-        yield BulletList(title, [line for (line,) in shortened([[line] for line in lines], ROWS_SHOWN)])
+        yield BulletList(title, shortened_lines(lines, ROWS_SHOWN))
+
+
+def _tables(bisection: Bisection) -> Iterator[Grid]:
+    """Yield a table for each conclusion, with the largest slowdown first."""
+    groups = defaultdict(list)
+    for case_id, finding in sorted(bisection.findings.items(), key=lambda item: _STATUSES.index(item[1].status)):
+        if not finding.overall or not finding.overall.ratio:
+            continue
+        conclusion = bisection.words(finding)
+        if finding.overall.intermittent:
+            conclusion += "; intermittent, so ratios follow the mean"
+        has_step = finding.step is not None
+        step_figures = _figures(finding.step) if has_step else []
+        row = [case_id, *step_figures, *_figures(finding.overall)]
+        groups[conclusion, has_step].append((-finding.overall.ratio, row))
+    for (conclusion, has_step), ranked_rows in groups.items():
+        rows = [row for _, row in sorted(ranked_rows)]
+        headers = ["first to last", "interval"]
+        if has_step:
+            headers = ["this step", "interval", *headers]
+        yield Grid(f"{conclusion} ({len(rows):,})", ["case"], headers, shortened(rows, ROWS_SHOWN), has_ids=True)
 
 
 def outline(bisection: Bisection, with_warnings: bool = True) -> Iterator[Part]:
     yield Heading(_headline(bisection))
     if with_warnings and bisection.warnings:
         yield BulletList("Warnings", bisection.warnings)
-    groups = defaultdict(list)
-    for case_id, finding in sorted(bisection.findings.items(), key=lambda item: _STATUSES.index(item[1].status)):
-        if finding.overall and finding.overall.ratio:
-            row = [case_id, *_figures(finding.step), *_figures(finding.overall)]
-            words = (
-                bisection.words(finding) + "; intermittent, so ratios follow the mean" * finding.overall.intermittent
-            )
-            groups[words, finding.step is not None].append((-finding.overall.ratio, row))
-    for (words, has_step), found in groups.items():
-        rows = [row if has_step else [row[0], *row[3:]] for _, row in sorted(found)]
-        figures = [*["this step", "interval"] * has_step, "first to last", "interval"]
-        yield Grid(f"{words} ({len(rows):,})", ["case"], figures, shortened(rows, ROWS_SHOWN), has_ids=True)
+    yield from _tables(bisection)
     yield from _listings(bisection)
     if bisection.comparisons:
         yield ""
@@ -150,7 +173,7 @@ def outline(bisection: Bisection, with_warnings: bool = True) -> Iterator[Part]:
 def _change(verdict: Verdict | None) -> dict[str, Any] | None:
     if verdict is None:
         return None
-    return {"verdict": verdict.kind.value, **{name: getattr(verdict, name) for name in ("ratio", "low", "high")}}
+    return {"verdict": verdict.kind.value, "ratio": verdict.ratio, "low": verdict.low, "high": verdict.high}
 
 
 def to_json(bisection: Bisection) -> str:

@@ -9,21 +9,23 @@ from bagbench.model.samples import Outcome
 def value_name(outcome: Outcome, axis: str) -> str:
     """Name the case's value of an axis whose name stands elsewhere. A file's name stands for its digest."""
     value = outcome.case[axis]
-    known = outcome.case.benchmark.axes.get(axis)
-    if known and known.may_name_a_file and outcome.ids_from:
+    definition = outcome.case.benchmark.axes.get(axis)
+    if definition and definition.may_name_a_file and outcome.ids_from:
         return outcome.ids_from
-    if known and value in known.words:
-        return known.words[value]
+    if definition and value in definition.words:
+        return definition.words[value]
     if isinstance(value, bool) or value is None:
         return str(value).lower()
-    return f"{value:,}" if isinstance(value, int) else value if isinstance(value, str) else spell(value)
+    if isinstance(value, int):
+        return f"{value:,}"
+    return value if isinstance(value, str) else spell(value)
 
 
 def axis_name(outcome: Outcome, axis: str) -> str:
-    """Name the case's value of an axis among those of others."""
+    """Name the case's value of an axis so that it is clear beside the values of other axes."""
     case = outcome.case
-    known = outcome.case.benchmark.axes.get(axis)
-    if known and (known.words or (known.may_name_a_file and outcome.ids_from)):
+    definition = outcome.case.benchmark.axes.get(axis)
+    if definition and (definition.words or (definition.may_name_a_file and outcome.ids_from)):
         return value_name(outcome, axis)
     return f"{axis}:{value_name(outcome, axis)}" if axis in case.sizes else case.labels[axis]
 
@@ -43,5 +45,7 @@ def unusual_axes(outcome: Outcome, without: Collection[str] = ()) -> list[str]:
 
 def short_name(outcome: Outcome, without: Collection[str] = ()) -> str:
     """Name the operator and the phase, and of the other axes those that are not at their defaults."""
-    names = (axis_name(outcome, axis) for axis in unusual_axes(outcome, without))
-    return " ".join([*[outcome.case.op] * ("op" not in without), *names])
+    words = [axis_name(outcome, axis) for axis in unusual_axes(outcome, without)]
+    if "op" not in without:
+        words.insert(0, outcome.case.op)
+    return " ".join(words)

@@ -1,4 +1,4 @@
-"""These tables fit any terminal without losing a digit or a column."""
+"""Tables that fit any terminal without losing a digit or a column."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.table import Column, Table
 from rich.text import Text
 
-_GAP = 2  # This many spaces separate two columns.
-_LONGEST_WORD = 30  # A longer word is a name, not a figure, and may be folded.
+_GAP = 2  # The spaces between two columns.
+_LONGEST_WORD = 30  # A choice: a longer word is a name, not a figure, and may be folded.
 
 
 def _least_width(cells: Sequence[str]) -> int:
@@ -39,7 +39,7 @@ class ColumnLayout:
     labels: Sequence[str]
     figures: Sequence[str]
     rows: Sequence[Sequence[str]]
-    sizes: Collection[str] = ()  # These labels are numbers.
+    sizes: Collection[str] = ()  # The labels whose cells are numbers.
 
     def _with_one_label(self) -> "ColumnLayout":
         def joined(row: Sequence[str]) -> str:
@@ -47,11 +47,11 @@ class ColumnLayout:
             return " ".join(f"{name}:{cell}" if name in self.sizes else cell for name, cell in named if cell)
 
         header = ", ".join(name for name in self.labels if name not in self.sizes)
-        return ColumnLayout(
-            self.title, [header], self.figures, [[joined(r), *r[len(self.labels) :]] for r in self.rows]
-        )
+        rows = [[joined(row), *row[len(self.labels) :]] for row in self.rows]
+        return ColumnLayout(self.title, [header], self.figures, rows)
 
     def _widths(self, available: int) -> list[int] | None:
+        """Narrow the widest label columns until the table fits. Return None if it cannot."""
         columns = list(zip([*self.labels, *self.figures], *self.rows, strict=True))
         widths = [max(map(cell_len, cells)) for cells in columns]
         least = [*map(_least_width, columns[: len(self.labels)]), *widths[len(self.labels) :]]
@@ -60,21 +60,23 @@ class ColumnLayout:
             return None
         widths = [min(width, available) for width in widths]
         while sum(widths) > available:
-            widths[max((n for n, width in enumerate(widths) if width > least[n]), key=widths.__getitem__)] -= 1
+            shrinkable = [column for column, width in enumerate(widths) if width > least[column]]
+            widest = max(shrinkable, key=lambda column: widths[column])
+            widths[widest] -= 1
         return widths
 
     def _table(self, console: Console, widths: Sequence[int]) -> Table:
         def wrapped(row: Sequence[str]) -> list[Text]:
             return [
-                Text(cell) if cell_len(cell) <= width else _lines(console, cell, width)
+                Text(cell) if cell_len(cell) <= width else _folded(console, cell, width)
                 for cell, width in zip(row, widths, strict=True)
             ]
 
-        to_the_right = [*(name in self.sizes for name in self.labels), *(True for _ in self.figures)]
-        columns = [
-            Column(header, justify="right" if right else "left", no_wrap=True)
-            for header, right in zip(wrapped([*self.labels, *self.figures]), to_the_right, strict=True)
-        ]
+        headers = wrapped([*self.labels, *self.figures])
+        columns = [Column(header, justify="right", no_wrap=True) for header in headers]
+        for name, column in zip(self.labels, columns, strict=False):
+            if name not in self.sizes:
+                column.justify = "left"
         table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
         for row in self.rows:
             table.add_row(*wrapped(row))
@@ -94,5 +96,5 @@ class ColumnLayout:
             yield from (Text(line, overflow="fold") for line in _packed(named, options.max_width))
 
 
-def _lines(console: Console, cell: str, width: int) -> Text:
+def _folded(console: Console, cell: str, width: int) -> Text:
     return Text("\n".join(line.plain.rstrip() for line in Text(cell).wrap(console, width, overflow="fold")))

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-_WIDTH = 120
+_WIDTH = 120  # A choice, for output that goes to a log or a pipe.
 
 
 def render(parts: Iterable[RenderableType]) -> str:
@@ -18,7 +18,8 @@ def render(parts: Iterable[RenderableType]) -> str:
     width = shutil.get_terminal_size((_WIDTH, 0)).columns
     console = Console(file=buffer, width=width, force_terminal=on_terminal, markup=False, highlight=False, emoji=False)
     for part in parts:
-        console.print(part, soft_wrap=isinstance(part, str) or (isinstance(part, Text) and bool(part.no_wrap)))
+        is_one_line = isinstance(part, str) or (isinstance(part, Text) and bool(part.no_wrap))
+        console.print(part, soft_wrap=is_one_line)  # With soft_wrap, rich adds no line breaks.
     text = "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
     encoding = sys.stdout.encoding or "utf-8"
     if not encoding.lower().startswith("utf"):

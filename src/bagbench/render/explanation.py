@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bagbench.engine.instructions import Counts
 from bagbench.formats import verdict_files
@@ -17,13 +17,13 @@ from bagbench.model.samples import Outcome
 from bagbench.model.verdict import Kind, Verdict
 from bagbench.render import metrics
 from bagbench.render.outline import BulletList, CodeBlock, Grid, Heading, Part
-from bagbench.render.profile_tables import ROWS_SHOWN, count_rows, count_table, finding, time_table
+from bagbench.render.profile_tables import LONGEST_NAME, ROWS_SHOWN, count_rows, count_table, finding, time_table
 from bagbench.render.verdicts import column_names, conclusion, untimed_lines
 from bagbench.stats.attribution import Attribution, attribute
 from bagbench.stats.profiles import Contribution, PartKind
 from bagbench.units import format_bytes, format_seconds
 
-_LEAST_CHANGE = 0.005  # A smaller change can come from the luck of a build's layout in memory.
+_LEAST_CHANGE = 0.005  # A choice: a smaller change can come from the luck of a build's layout in memory.
 _JSON_LISTS = {
     "contributions": (PartKind.OPERATOR, PartKind.KERNEL, PartKind.OUTSIDE),
     "functions": (PartKind.FUNCTION,),
@@ -39,7 +39,7 @@ class ScriptFile(NamedTuple):
 
 @dataclass(frozen=True)
 class Account:
-    """An account holds the profile of one case. Each pair is (base, new)."""
+    """The profile of one case. Each pair is (base, new)."""
 
     contributions: list[Contribution]
     functions: list[Contribution]
@@ -48,29 +48,34 @@ class Account:
     allocated_bytes: tuple[float, float]
     traces: tuple[Path, Path]
     scripts: dict[str, ScriptFile]  # The key is "both", or else "base" and "new" for the sides that have one.
-    rank: int | None = None  # Of several ranks, this one was profiled.
+    rank: int | None = None  # The rank that was profiled, if the case has several.
 
 
 @dataclass(frozen=True)
 class Explanation:
     verdicts: VerdictSet
     accounts: dict[str, Account]
-    problems: dict[str, Outcome]  # These cases were timed, but could not be profiled.
+    problems: dict[str, Outcome]  # The cases that were timed, but could not be profiled.
     environments: tuple[Environment, Environment]
     counts: dict[str, tuple[Counts, Counts] | str] = field(default_factory=dict)  # A string says why there are none.
 
     @property
     def warnings(self) -> list[str]:
-        unprofiled = (f"{i} could not be profiled: {outcome.reason}" for i, outcome in self.problems.items())
-        uncounted = (f"{i} has no instruction counts: {why}" for i, why in self.counts.items() if isinstance(why, str))
-        return [*self.verdicts.warnings, *unprofiled, *uncounted]
+        warnings = list(self.verdicts.warnings)
+        for case_id, outcome in self.problems.items():
+            warnings.append(f"{case_id} could not be profiled: {outcome.reason}")
+        for case_id, counts in self.counts.items():
+            if isinstance(counts, str):
+                warnings.append(f"{case_id} has no instruction counts: {counts}")
+        return warnings
 
     @property
     def exit_status(self) -> int:
-        """Return the status. A case that fails under the profiler has failed, and one not profiled leaves no answer."""
-        failed = (outcome.status == "failed" for outcome in self.problems.values())
-        own = (ExitStatus.REGRESSION if has_failed else ExitStatus.NO_ANSWER for has_failed in failed)
-        return int(highest([ExitStatus(self.verdicts.exit_status), *own]))
+        """A case that fails under the profiler has failed, and any other that was not profiled leaves no answer."""
+        statuses = [ExitStatus(self.verdicts.exit_status)]
+        for outcome in self.problems.values():
+            statuses.append(ExitStatus.REGRESSION if outcome.status == "failed" else ExitStatus.NO_ANSWER)
+        return int(highest(statuses))
 
 
 def _attribution(verdict: Verdict, account: Account) -> Attribution | None:
@@ -81,19 +86,18 @@ def _attribution(verdict: Verdict, account: Account) -> Attribution | None:
     kernel_seconds = sum(part.base_seconds for part in account.contributions if part.kind is PartKind.KERNEL)
     on_device = kernel_seconds > verdict.base_seconds / 2  # Otherwise the verdict is on the host's wall time.
     change = (verdict.ratio - 1) * (verdict.base_seconds if on_device else account.plain_seconds)
-    gap = abs(account.profiler_seconds[1] - account.profiler_seconds[0])
-    return attribute([*account.contributions, *account.functions], change, gap, on_device)
+    profiler_gap = abs(account.profiler_seconds[1] - account.profiler_seconds[0])
+    return attribute([*account.contributions, *account.functions], change, profiler_gap, on_device)
 
 
 def _remarks(account: Account) -> Iterator[str]:
     parts = account.contributions
-    for words, names in (
-        ("Only on the new side", [part.name[:100] for part in parts if part.base_calls == 0]),
-        ("Only on the base side", [part.name[:100] for part in parts if part.new_calls == 0]),
-    ):
-        if names:
-            yield f"{words}: {', '.join(names)}."
-    yield "Allocated per call: {} on the base side, {} on the new.".format(*map(format_bytes, account.allocated_bytes))
+    if added := [part.name[:LONGEST_NAME] for part in parts if part.base_calls == 0]:
+        yield f"Only on the new side: {', '.join(added)}."
+    if removed := [part.name[:LONGEST_NAME] for part in parts if part.new_calls == 0]:
+        yield f"Only on the base side: {', '.join(removed)}."
+    base_bytes, new_bytes = account.allocated_bytes
+    yield f"Allocated per call: {format_bytes(base_bytes)} on the base side, {format_bytes(new_bytes)} on the new."
     before, after = map(format_seconds, account.profiler_seconds)
     yield f"The profiler adds {before} to a call on the base side, and {after} on the new. That is in this table."
     if any(part.kind is PartKind.KERNEL for part in parts):
@@ -124,7 +128,8 @@ def _case(verdict: Verdict, explanation: Explanation, for_tracker: bool) -> Iter
     if isinstance(counts := explanation.counts.get(verdict.id), tuple):
         yield from count_table(*counts, names, explanation.environments[1].cpu_capability)
     if not for_tracker:
-        yield from (f"  {path}" for path in (*account.traces, *(own.path for own in account.scripts.values())))
+        yield from (f"  {path}" for path in account.traces)
+        yield from (f"  {script.path}" for script in account.scripts.values())
     else:
         titles = {"both": "with each build", "base": f"for {names[0]}", "new": f"for {names[1]}"}
         for side, script in account.scripts.items():
@@ -139,8 +144,9 @@ def outline(explanation: Explanation, for_tracker: bool) -> Iterator[Part]:
     profiled = [verdict for verdict in verdicts.records if verdict.id in explanation.accounts]
     profiled.sort(key=lambda verdict: (verdict.kind is not Kind.SLOWER, -abs(math.log(verdict.ratio or 1))))
     if profiled:
-        first = finding(profiled[0], _attribution(profiled[0], explanation.accounts[profiled[0].id]))
-        yield first if len(profiled) == 1 else f"{first.removesuffix('.')} (in {profiled[0].id})."
+        worst = profiled[0]
+        sentence = finding(worst, _attribution(worst, explanation.accounts[worst.id]))
+        yield sentence if len(profiled) == 1 else f"{sentence.removesuffix('.')} (in {worst.id})."
     yield Heading(f"{sides}. {conclusion(verdicts)}")
     if for_tracker and explanation.warnings:
         yield BulletList("Warnings", explanation.warnings)
@@ -159,7 +165,29 @@ def outline(explanation: Explanation, for_tracker: bool) -> Iterator[Part]:
     yield "The C++ under a call holds its operators. Outside any operator are Python, dispatch and autograd."
 
 
+def _by_side(pair: tuple[object, object]) -> dict[str, object]:
+    base, new = pair
+    return {"base": base, "new": new}
+
+
+def _account_keys(verdict: Verdict, account: Account) -> dict[str, Any]:
+    attribution = _attribution(verdict, account)
+    causes = attribution.causes if attribution else []
+    scripts = {side: script.path for side, script in account.scripts.items()}
+    return {
+        "causes": [{"name": part.name, "share": share} for part, share in causes],
+        "rank": account.rank,
+        "unexplained": attribution.unexplained if attribution else None,
+        "profiler_seconds": _by_side(account.profiler_seconds),
+        "allocated_bytes": _by_side(account.allocated_bytes),
+        "traces": _by_side(account.traces),
+        "scripts": scripts,
+        "script": scripts.get("both") or scripts.get("new"),
+    }
+
+
 def to_json(explanation: Explanation) -> str:
+    """Write a verdict file, with the profile added to each case."""
     verdicts = {verdict.id: verdict for verdict in explanation.verdicts.records}
     document = json.loads(verdict_files.to_json(explanation.verdicts))
     for entry in document["cases"]:
@@ -168,18 +196,12 @@ def to_json(explanation: Explanation) -> str:
         for key, kinds in _JSON_LISTS.items():
             entry[key] = [{**asdict(part), "is_clear": part.is_clear} for part in parts if part.kind in kinds]
         if isinstance(counts := explanation.counts.get(entry["id"]), tuple):
-            entry["instructions"] = [
-                dict(zip(("name", "base", "new"), row, strict=True)) for row in count_rows(*counts)
-            ]
+            entry["instructions"] = [count._asdict() for count in count_rows(*counts)]
         if account:
-            found = _attribution(verdicts[entry["id"]], account)
-            entry["causes"] = [{"name": part.name, "share": share} for part, share in found.causes] if found else []
-            entry["rank"] = account.rank
-            entry["unexplained"] = found and found.unexplained
-            for name in ("profiler_seconds", "allocated_bytes", "traces"):
-                entry[name] = dict(zip(("base", "new"), getattr(account, name), strict=True))
-            entry["scripts"] = paths = {side: script.path for side, script in account.scripts.items()}
-            entry["script"] = paths.get("both") or paths.get("new")
-    differences = {name: {"base": old, "new": now} for name, old, now in differing_facts(*explanation.environments)}
-    own = {"warnings": explanation.warnings, "exit_status": explanation.exit_status, "differences": differences}
-    return json.dumps(document | own, default=str) + "\n"
+            entry |= _account_keys(verdicts[entry["id"]], account)
+    document["warnings"] = explanation.warnings
+    document["exit_status"] = explanation.exit_status
+    document["differences"] = {
+        name: {"base": base, "new": new} for name, base, new in differing_facts(*explanation.environments)
+    }
+    return json.dumps(document, default=str) + "\n"

@@ -13,20 +13,27 @@ from bagbench.units import format_change
 
 
 def _legal(text: object) -> str:
+    """Blank out the characters that XML 1.0 forbids."""
     return re.sub("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]", " ", str(text))
 
 
 def _message(verdict: Verdict) -> str:
-    figures = [format_change(verdict.ratio), interval(verdict) and f"({interval(verdict)})"] if verdict.ratio else []
-    lead = " ".join(filter(None, [verdict.kind.value, *figures]))
-    metrics = (f"{name} {own.kind.value}" for name, own in verdict.metrics.items() if own.kind is not MetricKind.SAME)
-    return _legal(joined(lead, verdict.since and f"since {verdict.since}", verdict.note, *metrics))
+    lead = verdict.kind.value
+    if verdict.ratio:
+        lead += f" {format_change(verdict.ratio)}"
+        if bounds := interval(verdict):
+            lead += f" ({bounds})"
+    since = f"since {verdict.since}" if verdict.since else ""
+    changed_metrics = [
+        f"{name} {metric.kind.value}" for name, metric in verdict.metrics.items() if metric.kind is not MetricKind.SAME
+    ]
+    return _legal(joined(lead, since, verdict.note, *changed_metrics))
 
 
 def _element(verdict: Verdict, strict: bool) -> str | None:
     """Return the element's name, or None for a pass. Whatever fails the command is red in a CI test view too."""
     if status_of(verdict, strict) is not ExitStatus.OK:
-        is_worse = any(status_of_metric(own) is ExitStatus.REGRESSION for own in verdict.metrics.values())
+        is_worse = any(status_of_metric(metric) is ExitStatus.REGRESSION for metric in verdict.metrics.values())
         return "failure" if verdict.kind is Kind.SLOWER or is_worse else "error"
     return None if verdict.kind in (Kind.SAME, Kind.FASTER) else "skipped"
 

@@ -20,10 +20,10 @@ class Heading:
 @dataclass(frozen=True)
 class Grid:
     title: str
-    labels: Sequence[str]  # These head the text columns.
-    figures: Sequence[str]  # These head the columns of figures, which follow them.
+    labels: Sequence[str]  # The headers of the text columns.
+    figures: Sequence[str]  # The headers of the columns of figures, which follow the text.
     rows: Sequence[Sequence[str]]
-    # If so, the one text column holds ids. A terminal shows them last and unbroken, so they can be copied.
+    # Whether the one text column holds ids. A terminal shows them last and unbroken, so they can be copied.
     has_ids: bool = False
 
 
@@ -42,14 +42,25 @@ class CodeBlock:
 
 Part = Heading | Grid | BulletList | CodeBlock | str
 
-_ROWS_UNFOLDED = 10  # A longer table would push the rest of a pull request's comment off the screen.
+_ROWS_UNFOLDED = 10  # A choice: a longer table would push the rest of a pull request's comment off the screen.
 _END_OF_FOLD = "</details>"
-COMMENT_LIMIT = 65_000  # The limit is in bytes. GitHub takes 65,536 characters in a comment, and more in a job summary.
+_MARKUP = re.compile(r"[\\`*\[\]|~#!$]|(?<![^\W_])_|_(?![^\W_])")  # An underscore inside a word is no markup.
+COMMENT_LIMIT = 65_000  # In bytes. GitHub takes 65,536 characters in a comment, and more in a job summary.
 
 
 def shortened(rows: list[list[str]], most: int | None, total: int = 0) -> list[list[str]]:
-    hidden = 0 if most is None else max(total, len(rows)) - most
-    return [*rows[:most], [f"and {hidden:,} more", *[""] * (len(rows[0]) - 1)]] if hidden > 0 else rows
+    """Keep `most` rows, and count the rest in a last row. `total` is the number of rows, if `rows` is already cut."""
+    if most is None:
+        return rows
+    hidden = max(total, len(rows)) - most
+    if hidden <= 0:
+        return rows
+    blank_cells = [""] * (len(rows[0]) - 1)
+    return [*rows[:most], [f"and {hidden:,} more", *blank_cells]]
+
+
+def shortened_lines(lines: Iterable[str], most: int | None) -> list[str]:
+    return [line for (line,) in shortened([[line] for line in lines], most)]
 
 
 def _printable(text: str) -> str:
@@ -72,7 +83,9 @@ def terminal_parts(parts: Iterable[Part]) -> Iterator[RenderableType]:
             yield from ("", Text(_printable(part.title), style="bold"))
             yield from _id_lines(part)
         elif isinstance(part, Grid):
-            labels, figures, *rows = (list(map(_printable, row)) for row in (part.labels, part.figures, *part.rows))
+            labels = list(map(_printable, part.labels))
+            figures = list(map(_printable, part.figures))
+            rows = [list(map(_printable, row)) for row in part.rows]
             yield from ("", ColumnLayout(_printable(part.title), labels, figures, rows))
         elif isinstance(part, BulletList):
             yield from ("", Text(_printable(part.title), style="bold"))
@@ -90,7 +103,7 @@ def to_terminal(parts: Iterable[Part]) -> str:
 
 def _plain(text: str) -> str:
     """Escape text so that Markdown shows it as it is. A zero-width space keeps @ from mentioning anyone."""
-    escaped = re.sub(r"[\\`*\[\]|~#!$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(_printable(text).split()))
+    escaped = _MARKUP.sub(r"\\\g<0>", " ".join(_printable(text).split()))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "@&#8203;")
 
 
@@ -111,9 +124,19 @@ def _markdown_block(part: Part) -> str:
         return _titled(part.title, [f"- {_plain(item)}" for item in part.items], len(part.items))
     if isinstance(part, Grid):
         rule = ["---"] * len(part.labels) + ["--:"] * len(part.figures)
-        lines = [list(map(_plain, [*part.labels, *part.figures])), rule, *(list(map(_plain, row)) for row in part.rows)]
-        return _titled(part.title, [f"| {' | '.join(line)} |" for line in lines], len(part.rows))
+        header = list(map(_plain, [*part.labels, *part.figures]))
+        rows = [list(map(_plain, row)) for row in part.rows]
+        return _titled(part.title, [f"| {' | '.join(cells)} |" for cells in (header, rule, *rows)], len(rows))
     return _plain(part)
+
+
+def _cut(block: str, room: int) -> str:
+    """Keep the whole lines that fit into `room` bytes, and close a fold that they open."""
+    fitting = block.encode()[: max(room, 0)].decode(errors="ignore")
+    whole_lines = fitting.rpartition("\n")[0]
+    if whole_lines.startswith("<details>"):
+        return f"{whole_lines}\n\n{_END_OF_FOLD}"
+    return whole_lines
 
 
 def to_markdown(parts: Iterable[Part], limit: int | None = None) -> str:
@@ -122,8 +145,7 @@ def to_markdown(parts: Iterable[Part], limit: int | None = None) -> str:
     for part in filter(None, parts):
         block = _markdown_block(part)
         if limit and len((text + block).encode()) > limit:
-            kept = block.encode()[: max(limit - len(text.encode()), 0)].decode(errors="ignore").rpartition("\n")[0]
-            kept = "" if isinstance(part, CodeBlock) else kept + f"\n\n{_END_OF_FOLD}" * kept.startswith("<details>")
+            kept = "" if isinstance(part, CodeBlock) else _cut(block, limit - len(text.encode()))
             return f"{text}{kept}\n\nCut short here, to fit a comment.\n"
         text += f"{block}\n\n"
     return text.removesuffix("\n")

@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-_BAR_SECONDS = 0.25  # This balances a lively bar against the time spent drawing it.
-_LOG_SECONDS = 15.0  # This balances signs of life against the length of a log.
+# The times between two updates are choices.
+_BAR_SECONDS = 0.25
+_LOG_SECONDS = 15.0
 
 
 def _clock(seconds: float) -> str:
@@ -27,7 +28,8 @@ class ProgressBar:
         )
         self._task = self._bar.add_task("starting", total=1.0, status="")
         self._started = time.monotonic()
-        self._stage = "", self._started
+        self._activity = ""
+        self._activity_started = self._started
         self._next_draw = self._started + (0 if self._console.is_terminal else first_line)
 
     def __enter__(self) -> "ProgressBar":
@@ -40,7 +42,10 @@ class ProgressBar:
             self._bar.stop()
 
     def show(self, progress: Callable[[], tuple[str, float, str]]) -> None:
-        """Draw if it is time to. Only then is `progress` called, for the activity, the seconds left and a word."""
+        """Draw if it is time to. Only then is `progress` called, for the activity and the seconds left.
+
+        Its third value is the words before the time, such as "about".
+        """
         now = time.monotonic()
         if now < self._next_draw:
             return
@@ -57,12 +62,17 @@ class ProgressBar:
 
     def advance(self, activity: str, done: float) -> None:
         """Show work whose finished share is known. Each new activity is extrapolated from its own start."""
-        if activity != self._stage[0]:
-            self._stage = activity, self._stage[1] if not self._stage[0] else time.monotonic()
+        if activity != self._activity:
+            if self._activity:  # The first activity began with the bar.
+                self._activity_started = time.monotonic()
+            self._activity = activity
         elif done > 0:
-            self.show(lambda: (activity, (time.monotonic() - self._stage[1]) * (1 - done) / done, "about"))
+            elapsed = time.monotonic() - self._activity_started
+            self.show(lambda: (activity, elapsed * (1 - done) / done, "about"))
 
 
 def warn(warnings: Sequence[str], most: int = 10) -> None:
-    for warning in [*warnings[:most], *[f"and {len(warnings) - most} more like these."] * (len(warnings) > most)]:
+    for warning in warnings[:most]:
         print(f"Warning: {warning}", file=sys.stderr)
+    if len(warnings) > most:
+        print(f"Warning: and {len(warnings) - most} more like these.", file=sys.stderr)

@@ -7,6 +7,8 @@ from bagbench.model.case import Case
 from bagbench.model.environment import Environment
 from bagbench.model.run import Run
 
+_WHEEL_VERSION = re.compile(r"[\d.]+?(?P<nightly>\.dev\d+)?\+(?P<platform>cpu|cu\d+|rocm[\d.]+)")
+
 
 def _builds(base: Environment, new: Environment) -> list[str]:
     """Name the two builds in the first way that tells them apart. A build from source has no index to come from."""
@@ -21,14 +23,22 @@ def _builds(base: Environment, new: Environment) -> list[str]:
     return [str(side.build or side.executable or side.torch) for side in (base, new)]
 
 
-def _side_words(name: str, build: str | None, own: Environment, other: Environment) -> list[str]:
-    words = [f"--{name}", build] if build else []
-    if channel := re.fullmatch(r"[\d.]+?(\.dev\d+)?\+(cpu|cu\d+|rocm[\d.]+)", build or ""):
-        words += [
-            f"--{name}-index-url",
-            f"https://download.pytorch.org/whl/{'nightly/' * bool(channel[1])}{channel[2]}",
-        ]
-    for variable, value in own.variables.items():
+def _index_url(build: str) -> str | None:
+    """Return PyTorch's index for a version such as 2.13.0+cpu, which PyPI does not have."""
+    version = _WHEEL_VERSION.fullmatch(build)
+    if not version:
+        return None
+    channel = "nightly/" if version["nightly"] else ""
+    return f"https://download.pytorch.org/whl/{channel}{version['platform']}"
+
+
+def _side_words(name: str, build: str | None, environment: Environment, other: Environment) -> list[str]:
+    words = []
+    if build:
+        words += [f"--{name}", build]
+        if index_url := _index_url(build):
+            words += [f"--{name}-index-url", index_url]
+    for variable, value in environment.variables.items():
         if other.variables.get(variable) != value:
             words += [f"--{name}-env", f"{variable}={value}"]
     return words
@@ -36,10 +46,13 @@ def _side_words(name: str, build: str | None, own: Environment, other: Environme
 
 def _case_words(case: Case, run: Run, sets_device: bool = False) -> list[str]:
     words = ["--sweep", run.source or run.sweep, "-k", case.id]
-    # To -k, an id on cuda is also a part of its twin's on cuda:1.
-    words += ["--device", case["device"]] * (case.on_cuda and not sets_device)
-    words += ["--flush-l2"] * bool(case.get("flush_l2"))
-    return words + ["--allocator", "system"] * (run.settings.get("allocator") == "system")
+    if case.on_cuda and not sets_device:  # To -k, an id on cuda is also a part of its twin's on cuda:1.
+        words += ["--device", case["device"]]
+    if case.get("flush_l2"):
+        words.append("--flush-l2")
+    if run.settings.get("allocator") == "system":
+        words += ["--allocator", "system"]
+    return words
 
 
 def run_command(case: Case, run: Run) -> str:
@@ -49,14 +62,15 @@ def run_command(case: Case, run: Run) -> str:
 
 def ab_command(case: Case, base: Environment, new: Environment, run: Run, base_run: Run | None = None) -> str:
     """Return the `ab` command for a regression that `run` showed."""
-    overrides = {"base": base_run.overrides if base_run and run.pairing else (), "new": run.overrides}
-    settings = [word for side, own in overrides.items() for override in own for word in (f"--{side}-set", override)]
-    before, after = (base.build, new.build) if settings else _builds(base, new)
-    words = [
-        "bagbench",
-        "ab",
-        *_side_words("base", before, base, new),
-        *_side_words("new", after, new, base),
-        *settings,
-    ]
-    return shlex.join(words + _case_words(case, run, any(own.startswith("device=") for own in settings)))
+    base_overrides = base_run.overrides if base_run and run.pairing else ()
+    overrides = [*base_overrides, *run.overrides]
+    base_build, new_build = (base.build, new.build) if overrides else _builds(base, new)
+    words = ["bagbench", "ab"]
+    words += _side_words("base", base_build, base, new)
+    words += _side_words("new", new_build, new, base)
+    for override in base_overrides:
+        words += ["--base-set", override]
+    for override in run.overrides:
+        words += ["--new-set", override]
+    sets_device = any(override.startswith("device=") for override in overrides)
+    return shlex.join(words + _case_words(case, run, sets_device))

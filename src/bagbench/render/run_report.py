@@ -14,6 +14,7 @@ from bagbench.render.run_table import every_row
 from bagbench.render.summary import summary, varied_axes
 from bagbench.units import plural
 
+# The constants below are choices.
 _LISTED_CASES = 5  # Larger groups are only counted, unless they failed, so that ids do not bury the table.
 _ROWS_ON_A_SCREEN = 30  # A run of more cases shows its summary in place of its rows.
 _RATIOS_IN_DETAIL = 12  # More ratios than this are easier to read in the summary's pivoted tables.
@@ -35,6 +36,17 @@ def describe_build(run: Run) -> str:
     return f"torch {environment.torch} on {', '.join(hardware)}"
 
 
+def _totals(run: Run) -> str:
+    measured = len(run.having("measured"))
+    failed = len(run.having("failed"))
+    line = f"{measured:,} of {plural(len(run.outcomes), 'case')} measured, {failed:,} failed; {describe_build(run)}"
+    if run.partial:
+        line = f"PARTIAL run: {line}"
+    if run.settings["allocator"] == "system":
+        line += "; allocator: system"
+    return line
+
+
 def _closing(run: Run) -> Iterator[str]:
     measured = run.having("measured")
     yield from about_unchecked(measured)
@@ -46,12 +58,7 @@ def _closing(run: Run) -> Iterator[str]:
         yield f"Each case took turns with the reference, {name_references(run)}."
     for status in ("skipped", "unsupported", "pending", "failed"):
         yield from _not_measured(run, status)
-    yield (
-        f"{'PARTIAL run: ' * run.partial}{len(measured):,} of {plural(len(run.outcomes), 'case')} measured, "
-        f"{len(run.having('failed')):,} failed; {describe_build(run)}"
-        + "; allocator: system"
-        * (run.settings["allocator"] == "system")
-    )
+    yield _totals(run)
     if run.path:
         yield f"Stored in {run.path}"
 
@@ -64,10 +71,14 @@ def render_run(run: Run, everything: bool = False, thresholds: Thresholds | None
     measured = run.having("measured")
     varied = varied_axes(run)
     shows_rows = everything or len(measured) <= _ROWS_ON_A_SCREEN or not varied
-    is_brief = sum(len(row) - 1 for rows in varied.values() for row in rows) > _RATIOS_IN_DETAIL
+    ratio_count = sum(len(row) - 1 for rows in varied.values() for row in rows)
+    is_brief = ratio_count > _RATIOS_IN_DETAIL
     parts = list(every_row(measured)) if shows_rows else []
     if varied:
-        parts += list(terminal_parts(summary(run, varied, thresholds or Thresholds(), is_brief)))[not shows_rows :]
+        blank_line, *tables = terminal_parts(summary(run, varied, thresholds or Thresholds(), is_brief))
+        if shows_rows:
+            parts.append(blank_line)
+        parts += tables
     if not shows_rows:
         parts.append("--all shows every case, and --by AXIS every ratio along one axis.")
     return render([*parts, *_closing(run)])

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import compress
 
 from rich.console import RenderableType
 
@@ -17,21 +16,28 @@ from bagbench.units import format_rate, format_seconds, plural
 
 
 def _is_starred(outcome: Outcome) -> bool:
+    """A star marks a device time that includes gaps between launches."""
     figures = outcome.figures()
     return bool(figures.get("launch_gaps")) or figures.get("judged_on") == "wall"
 
 
 def _figures(outcome: Outcome) -> dict[str, str]:
+    """Return the cells of figures by their headers."""
     figures = outcome.figures()
+    time_header = "device" if outcome.case.on_cuda else "median"
+    star = "*" if _is_starred(outcome) else ""
     cells = {
-        "device" if outcome.case.on_cuda else "median": format_seconds(outcome.median) + "*" * _is_starred(outcome),
+        time_header: format_seconds(outcome.median) + star,
         "spread": "" if figures["spread"] is None else f"±{figures['spread']:.0%}",
         "lookups/s": "" if outcome.lookups is None else format_rate(figures["lookups_per_second"]),
         "GB/s": "" if outcome.bytes is None else f"{figures['gb_per_second']:,.2f}",
         "wall": format_seconds(figures["wall_seconds"]) if outcome.case.on_cuda else "",
     }
-    cells |= {own.title: format_value(own, figures.get(name)) for name, own in METRICS.items() if own.needs_ranks}
-    return cells | {METRICS[name].title: format_value(METRICS[name], figures.get(name)) for name in EXACT_METRICS}
+    metrics_of_ranks = [name for name, metric in METRICS.items() if metric.needs_ranks]
+    for name in (*metrics_of_ranks, *EXACT_METRICS):
+        metric = METRICS[name]
+        cells[metric.title] = format_value(metric, figures.get(name))
+    return cells
 
 
 def _entries(size: int | tuple[int, ...]) -> tuple[int, ...]:
@@ -40,8 +46,10 @@ def _entries(size: int | tuple[int, ...]) -> tuple[int, ...]:
 
 def _size(case: Case, axis: str) -> str:
     """Format a size, showing a list as its range."""
+    if axis not in case.sizes:
+        return ""
     entries = _entries(case[axis])
-    return "-".join(f"{end:,}" for end in sorted({min(entries), max(entries)})) if axis in case.sizes else ""
+    return "-".join(f"{end:,}" for end in sorted({min(entries), max(entries)}))
 
 
 def _labels(outcome: Outcome, sizes: list[str], with_lists: bool = False) -> tuple[str, ...]:
@@ -59,37 +67,65 @@ def _order(case: Case, sizes: list[str]) -> list[int]:
     return [phase, *(max(_entries(case[axis])) for axis in sizes)]
 
 
+def _rows(outcomes: list[Outcome], sizes: list[str]) -> list[list[str]]:
+    label_counts = Counter(_labels(outcome, sizes) for outcome in outcomes)
+    rows = []
+    for outcome in sorted(outcomes, key=lambda outcome: _order(outcome.case, sizes)):
+        # Different lists of sizes can span the same range. Such rows also show their lists.
+        is_ambiguous = label_counts[_labels(outcome, sizes)] > 1
+        rows.append([*_labels(outcome, sizes, with_lists=is_ambiguous), *_figures(outcome).values()])
+    return rows
+
+
 def _group_table(title: str, outcomes: list[Outcome]) -> ColumnLayout:
     """Tabulate cases of one operator and one device. A phase or a size that they all share goes into the title."""
     sizes = [axis for axis in outcomes[0].case if any(axis in outcome.case.sizes for outcome in outcomes)]
-    # Different lists of sizes can span the same range. Such rows also show their lists.
-    alike = Counter(_labels(outcome, sizes) for outcome in outcomes)
-    rows = [
-        [*_labels(outcome, sizes, alike[_labels(outcome, sizes)] > 1), *_figures(outcome).values()]
-        for outcome in sorted(outcomes, key=lambda outcome: _order(outcome.case, sizes))
-    ]
+    rows = _rows(outcomes, sizes)
     labels = ["phase", *sizes, "options"]
-    figures = list(_figures(outcomes[0]))
-    columns = list(zip(*rows, strict=True))
-    shared = {name: cells[0] for name, cells in zip(labels[:-1], columns, strict=False) if len(set(cells)) == 1}
-    if named := [f"{name}:{cell}" if name in sizes else cell for name, cell in shared.items() if cell]:
-        title += f": {' '.join(named)}"
-    filled = [any(cells) and name not in shared for name, cells in zip([*labels, *figures], columns, strict=True)]
-    filled[len(labels) - 1] |= not any(filled[: len(labels)])
-    kept = list(compress(labels, filled)), list(compress(figures, filled[len(labels) :]))
-    return ColumnLayout(title, *kept, [list(compress(row, filled)) for row in rows], sizes)
+    headers = [*labels, *_figures(outcomes[0])]
+    options_column = len(labels) - 1
+
+    shared_values = []
+    label_columns = []
+    figure_columns = []
+    for column, header in enumerate(headers):
+        cells = {row[column] for row in rows}
+        if not any(cells):
+            continue
+        if column > options_column:
+            figure_columns.append(column)
+        elif column == options_column or len(cells) > 1:
+            label_columns.append(column)
+        elif header in sizes:
+            shared_values.append(f"{header}:{cells.pop()}")
+        else:
+            shared_values.append(cells.pop())
+    if shared_values:
+        title += f": {' '.join(shared_values)}"
+    if not label_columns:  # A layout needs one column of labels, even an empty one.
+        label_columns = [options_column]
+
+    return ColumnLayout(
+        title,
+        [headers[column] for column in label_columns],
+        [headers[column] for column in figure_columns],
+        [[row[column] for column in label_columns + figure_columns] for row in rows],
+        sizes,
+    )
 
 
 def every_row(measured: list[Outcome]) -> Iterator[RenderableType]:
     groups = defaultdict(list)
     for outcome in sorted(measured, key=lambda outcome: (outcome.case["device"], outcome.case.op)):
         groups[f"{outcome.case.op} on {outcome.case['device']}"].append(outcome)
-    for title, outcomes in groups.items():
-        yield from [""] * (title != next(iter(groups)))
+    for position, (title, outcomes) in enumerate(groups.items()):
+        if position > 0:
+            yield ""
         yield _group_table(title, outcomes)
-    if measured:
-        has_spread = any(len(outcome.replicates) > 1 for outcome in measured)
-        yield "Times are per call." + " spread: half the range of the worker processes' medians." * has_spread
+    if any(len(outcome.replicates) > 1 for outcome in measured):
+        yield "Times are per call. spread: half the range of the worker processes' medians."
+    elif measured:
+        yield "Times are per call."
     if starred := list(filter(_is_starred, measured)):
         yield "* The call waits for the device or gives it no work, or the host could not run ahead of it."
         yield "  The device time then includes gaps between launches."

@@ -1,4 +1,4 @@
-"""These lines of a stand-alone script load a user's kernel or benchmark from the user's own file."""
+"""The lines of a stand-alone script that load a user's kernel or benchmark from the user's file."""
 
 import ast
 import sys

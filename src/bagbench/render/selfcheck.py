@@ -12,14 +12,17 @@ from bagbench.render.outline import BulletList, Grid, Heading, Part
 from bagbench.render.run_report import describe_build
 from bagbench.units import format_seconds, format_share
 
+# The constants below are choices.
 _RELIABLE = 0.8  # With five cases of each planted size, this share allows one miss.
 _RESTLESS = 0.05  # Wander beyond the default threshold could pass for a change.
-_CLOCK_TOLERANCE = 0.15  # This balances noise between the two clocks against missing a wrong one.
+_CLOCK_TOLERANCE = 0.15  # The share by which the GPU's events and the profiler may differ.
 
 
 @dataclass(frozen=True)
 class Resolution:
-    same_build: Counter[str]  # This counts the verdicts where nothing was planted.
+    """How well one way of comparing tells planted slowdowns from no change."""
+
+    same_build: Counter[str]  # The verdicts where nothing was planted.
     # Each planted size maps to the number of cases caught and the number compared.
     caught: dict[float, tuple[int, int]]
 
@@ -86,20 +89,23 @@ def _smallest(resolution: Resolution) -> str:
     return format_share(resolution.smallest_caught) if resolution.smallest_caught else "none"
 
 
+def _column(resolution: Resolution, planted_sizes: list[float]) -> list[str]:
+    unplanted = resolution.same_build.total()
+    cells = [f"{resolution.false_alarms} of {unplanted}", f"{resolution.same_build['same']} of {unplanted}"]
+    for size in planted_sizes:
+        hits, cases = resolution.caught[size]
+        cells.append(f"{hits} of {cases}")
+    return cells
+
+
 def outline(findings: Findings) -> Iterator[Part]:
-    kinds = findings.paired, findings.stored
-    yield Heading(
-        f"Smallest slowdown reliably caught: {_smallest(kinds[0])} paired, {_smallest(kinds[1])} in stored runs"
-    )
+    paired = findings.paired
+    stored = findings.stored
+    yield Heading(f"Smallest slowdown reliably caught: {_smallest(paired)} paired, {_smallest(stored)} in stored runs")
     yield describe_build(findings.run)
-    rows = [
-        ["false alarms", *(f"{kind.false_alarms} of {kind.same_build.total()}" for kind in kinds)],
-        ["shown to be the same", *(f"{kind.same_build['same']} of {kind.same_build.total()}" for kind in kinds)],
-    ]
-    for size in findings.paired.caught:
-        rows.append(
-            [f"planted {format_share(size)} caught", *("{} of {}".format(*kind.caught[size]) for kind in kinds)]
-        )
+    sizes = list(paired.caught)
+    labels = ["false alarms", "shown to be the same", *(f"planted {format_share(size)} caught" for size in sizes)]
+    rows = list(zip(labels, _column(paired, sizes), _column(stored, sizes), strict=True))
     yield Grid("The build against itself", [""], ["paired (ab)", "stored (compare)"], rows)
     yield ""
     yield f"Paired: {findings.pairs} pairs of processes; `ab` takes more where a case needs them."

@@ -1,4 +1,4 @@
-"""Standard output and error outlive their reader here, so that `| head` cannot change an exit status."""
+"""Standard output and error that survive a closed pipe, so that `| head` cannot change an exit status."""
 
 import io
 import os

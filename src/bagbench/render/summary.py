@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import NamedTuple
 
 from bagbench.judge.contrasts import Row, rows_by
 from bagbench.judge.thresholds import Thresholds
@@ -14,85 +14,116 @@ from bagbench.render.case_names import short_name, unusual_axes, value_name
 from bagbench.render.outline import Grid, Part
 from bagbench.render.ratio_tables import Ratios, in_detail, measured_in
 
-Item = TypeVar("Item")
+# Both limits are choices. With the closing lines, they fill a screen of about 50 lines.
+_MOST_TABLES = 6
+_MOST_LINES = 5
 
-_MOST_TABLES, _MOST_LINES = 6, 5  # With the closing lines, these fill a screen of about 50 lines.
 
+class _Plainness(NamedTuple):
+    """How well a line stands for its table. Lower is plainer, and earlier fields count first."""
 
-def _plainest(lines: Sequence[tuple[Outcome, int, Item]], axis: str) -> list[Item]:
-    """Choose among lines, each given with its baseline and its number of ratios, and keep them in order.
+    unusual_options: int  # Axes that are not at their defaults, apart from sizes.
+    negated_ratio_count: int
+    unusual_axes: int
 
-    The plainest line of each operator comes first. Lines with other sizes follow, and those with other options last.
-    """
-
-    def plainness(place: int) -> tuple[int, ...]:
-        baseline, ratios, _ = lines[place]
+    @classmethod
+    def of(cls, baseline: Outcome, ratio_count: int, axis: str) -> "_Plainness":
         unusual = unusual_axes(baseline, [axis, "phase", "device"])
-        return sum(name not in baseline.case.sizes for name in unusual), -ratios, len(unusual)
+        options = [name for name in unusual if name not in baseline.case.sizes]
+        return cls(len(options), -ratio_count, len(unusual))
 
-    seen: Counter[tuple[str, str]] = Counter()
-    rank = {}
-    for place in sorted(range(len(lines)), key=plainness):
-        case = lines[place][0].case
-        rank[place] = plainness(place)[0], seen[case.op, case["device"]], *plainness(place)[1:]
-        seen[case.op, case["device"]] += 1
-    chosen = sorted(rank, key=rank.__getitem__)[:_MOST_LINES]
-    least = min(rank[place][0] for place in chosen)
-    return [lines[place][2] for place in sorted(chosen) if rank[place][0] == least]
+
+def _plainest(baselines: Sequence[Outcome], ratio_counts: Sequence[int], axis: str) -> list[int]:
+    """Choose the lines to show, given each line's baseline and number of ratios. Return their indices, in order.
+
+    Only lines with the fewest unusual options are shown. Each operator and device gets a line before any gets another.
+    """
+    plainness = [_Plainness.of(baseline, count, axis) for baseline, count in zip(baselines, ratio_counts, strict=True)]
+    fewest_options = min(plainness).unusual_options
+    candidates = [line for line in range(len(baselines)) if plainness[line].unusual_options == fewest_options]
+    candidates.sort(key=lambda line: plainness[line])
+
+    lines_so_far: Counter[tuple[str, str]] = Counter()
+    rank_in_operator = {}
+    for line in candidates:
+        case = baselines[line].case
+        rank_in_operator[line] = lines_so_far[case.op, case["device"]]
+        lines_so_far[case.op, case["device"]] += 1
+    candidates.sort(key=lambda line: rank_in_operator[line])
+    return sorted(candidates[:_MOST_LINES])
 
 
 def _by_phase(title: str, axis: str, rows: Sequence[Row], ratios: Ratios) -> Grid:
     """An axis with two values needs one ratio for each set of cases, so the phases can stand side by side."""
-    lines: dict[str, dict[str, Row]] = defaultdict(dict)
+    rows_by_name: dict[str, dict[str, Row]] = defaultdict(dict)  # The inner keys are phases.
     for row in rows:
         baseline = measured_in(row)[0]
-        lines[short_name(baseline, [axis, "phase"])][baseline.case["phase"]] = row
-    offered = [(measured_in(next(iter(own.values())))[0], len(own), name) for name, own in lines.items()]
-    names = _plainest(offered, axis)
-    phases = [phase for phase in PHASES if any(phase in lines[name] for name in names)]
+        name = short_name(baseline, [axis, "phase"])
+        rows_by_name[name][baseline.case["phase"]] = row
+    names = list(rows_by_name)
+    first_rows = [next(iter(by_phase.values())) for by_phase in rows_by_name.values()]
+    baselines = [measured_in(row)[0] for row in first_rows]
+    ratio_counts = [len(by_phase) for by_phase in rows_by_name.values()]
+    shown_names = [names[line] for line in _plainest(baselines, ratio_counts, axis)]
+    phases = [phase for phase in PHASES if any(phase in rows_by_name[name] for name in shown_names)]
 
     def cell(row: Row | None) -> str:
         return ratios.cell(row, measured_in(row)[1]) if row else ""
 
-    return Grid("", [title], phases, [[name, *(cell(lines[name].get(own)) for own in phases)] for name in names])
+    lines = []
+    for name in shown_names:
+        cells = [cell(rows_by_name[name].get(phase)) for phase in phases]
+        lines.append([name, *cells])
+    return Grid("", [title], phases, lines)
 
 
 def _by_value(title: str, axis: str, run: Run, rows: Sequence[Row], ratios: Ratios) -> Grid:
-    fullest = max(len(measured_in(row)) for row in rows)
-    full = [row for row in rows if len(measured_in(row)) == fullest]
-    shown = _plainest([(measured_in(row)[0], fullest, row) for row in full], axis)
-    names = {value: value_name(outcome, axis) for row in shown for value, outcome in row.items()}
-    values = [value for value in rows_by(run, axis)[0] if value in names]
-    lines = [
-        [short_name(measured_in(row)[0], [axis]), *(ratios.cell(row, row.get(v)) for v in values)] for row in shown
-    ]
+    most_measured = max(len(measured_in(row)) for row in rows)
+    fullest_rows = [row for row in rows if len(measured_in(row)) == most_measured]
+    baselines = [measured_in(row)[0] for row in fullest_rows]
+    ratio_counts = [most_measured - 1] * len(fullest_rows)
+    shown_rows = [fullest_rows[line] for line in _plainest(baselines, ratio_counts, axis)]
+    names = {value: value_name(outcome, axis) for row in shown_rows for value, outcome in row.items()}
+    all_values, _ = rows_by(run, axis)
+    values = [value for value in all_values if value in names]
+    lines = []
+    for row in shown_rows:
+        cells = [ratios.cell(row, row.get(value)) for value in values]
+        lines.append([short_name(measured_in(row)[0], [axis]), *cells])
     return Grid("", [title], [names[value] for value in values], lines)
 
 
 def _table(run: Run, axis: str, rows: Sequence[Row], ratios: Ratios) -> Grid:
-    first, second, *_ = measured_in(rows[0])
     values = {value for row in rows for value, outcome in row.items() if outcome.status == "measured"}
-    if len(values) == 2 and axis != "phase" and all(measured_in(row)[0].case.get("phase") in PHASES for row in rows):
-        known = first.case.benchmark.axes.get(axis)
-        prefix = "" if known and (known.words or known.needs_no_name) else f"{axis} "
-        return _by_phase(f"{prefix}{value_name(second, axis)} against {value_name(first, axis)}", axis, rows, ratios)
-    return _by_value(f"by {axis}", axis, run, rows, ratios)
+    all_have_phases = all(measured_in(row)[0].case.get("phase") in PHASES for row in rows)
+    if len(values) != 2 or axis == "phase" or not all_have_phases:
+        return _by_value(f"by {axis}", axis, run, rows, ratios)
+    baseline, other = measured_in(rows[0])
+    title = f"{value_name(other, axis)} against {value_name(baseline, axis)}"
+    definition = baseline.case.benchmark.axes.get(axis)
+    values_name_the_axis = definition and (definition.words or definition.needs_no_name)
+    if not values_name_the_axis:
+        title = f"{axis} {title}"
+    return _by_phase(title, axis, rows, ratios)
 
 
 def varied_axes(run: Run) -> dict[str, list[Row]]:
-    """Return each axis's sets of measured cases that differ in nothing else. A suite's own questions come first."""
-    measured = run.having("measured")
-    values = defaultdict(set)
-    for axis, value in (item for outcome in measured for item in outcome.case.items()):
-        values[axis].add(value)
-    asked = (axis for suite in suites() for axis in suite.summary_axes)
-    found = {}
-    for axis in (axis for axis in dict.fromkeys([*asked, *values]) if len(values.get(axis, ())) > 1):
-        if rows := [row for row in rows_by(run, axis)[1] if len(measured_in(row)) > 1]:
-            found[axis] = rows
-        if len(found) == _MOST_TABLES:
+    """Return each axis's sets of measured cases that differ in nothing else. A suite's summary axes come first."""
+    values_by_axis = defaultdict(set)
+    for outcome in run.having("measured"):
+        for axis, value in outcome.case.items():
+            values_by_axis[axis].add(value)
+    leading_axes = [axis for suite in suites() for axis in suite.summary_axes]
+    varied = {}
+    for axis in dict.fromkeys([*leading_axes, *values_by_axis]):
+        if len(values_by_axis[axis]) < 2:
+            continue
+        _, rows = rows_by(run, axis)
+        if rows_with_ratios := [row for row in rows if len(measured_in(row)) > 1]:
+            varied[axis] = rows_with_ratios
+        if len(varied) == _MOST_TABLES:
             break
-    return found
+    return varied
 
 
 def _usual_sizes(run: Run) -> str:
@@ -105,7 +136,10 @@ def summary(run: Run, varied: dict[str, list[Row]], thresholds: Thresholds, is_b
     """Yield a few lines for each axis if `is_brief`, and otherwise every ratio with its interval."""
     ratios = Ratios.of(run, [row for rows in varied.values() for row in rows], thresholds)
     for axis, rows in varied.items():
-        yield from [_table(run, axis, rows, ratios)] if is_brief else in_detail(axis, rows, ratios)
+        if is_brief:
+            yield _table(run, axis, rows, ratios)
+        else:
+            yield from in_detail(axis, rows, ratios)
     yield from ("", ratios.legend)
     if is_brief and (sizes := _usual_sizes(run)):
         yield f"Unless named: {sizes}"

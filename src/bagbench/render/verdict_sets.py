@@ -19,7 +19,9 @@ _CORRECTED = "changes are corrected for the machine's speed in each run; times a
 
 def describe_side(run: Run) -> str:
     torch = run.environment.torch
-    return ", ".join(str(part) for part in dict.fromkeys([run.label, torch and f"torch {torch}", run.path]) if part)
+    version = f"torch {torch}" if torch else ""
+    parts = dict.fromkeys([run.label, version, run.path])  # The label is often the version.
+    return ", ".join(str(part) for part in parts if part)
 
 
 def _hardware(*runs: Run) -> str:
@@ -37,8 +39,9 @@ def _limits(thresholds: Thresholds, verdicts: Sequence[Verdict], cases: Mapping[
     compared = [verdict for verdict in verdicts if verdict.ratio is not None]
     sentences = [f"Threshold {_threshold_words(thresholds)}."]
     if any(cases[verdict.id].on_cuda for verdict in compared):
-        on_wall = sum(verdict.on_wall_time for verdict in compared)
-        exception = f", except {on_wall:,} on wall time, which device time cannot judge" * bool(on_wall)
+        exception = ""
+        if on_wall := sum(verdict.on_wall_time for verdict in compared):
+            exception = f", except {on_wall:,} on wall time, which device time cannot judge"
         sentences.append(f"CUDA cases are judged on device time{exception}.")
     if foreign := sum(verdict.foreign for verdict in compared):
         sentences.append(
@@ -53,12 +56,13 @@ def _by_reference(verdicts: Sequence[Verdict], run: Run) -> str:
     compared = [verdict for verdict in verdicts if verdict.ratio is not None and not verdict.foreign]
     if not (count := sum(verdict.by_reference for verdict in compared)):
         return ""
-    others = len(compared) - count
-    rest = f" For {plural(others, 'case')} without one, the times themselves are compared." * bool(others)
-    return (
+    words = (
         f"changes come from the ratios to the reference, {name_references(run)}, which took turns with the build in "
-        f"each run; times are as measured.{rest}"
+        f"each run; times are as measured."
     )
+    if others := len(compared) - count:
+        words += f" For {plural(others, 'case')} without one, the times themselves are compared."
+    return words
 
 
 def _method(comparison: Comparison) -> str:
@@ -107,7 +111,6 @@ def of_comparison(comparison: Comparison) -> VerdictSet:
     base = comparison.base
     new = comparison.new
     cases = comparison.cases
-    sides = {"base": base, "new": new}
     return VerdictSet(
         comparison.verdicts,
         cases,
@@ -119,10 +122,7 @@ def of_comparison(comparison: Comparison) -> VerdictSet:
             case_id: ab_command(cases[case_id], base.environment, new.environment, new, base)
             for case_id in ids_to_reproduce(comparison.verdicts)
         },
-        header={
-            "paired": comparison.paired,
-            **{name: _side_entry(run) for name, run in sides.items()},
-        },
+        header={"paired": comparison.paired, "base": _side_entry(base), "new": _side_entry(new)},
         names=(base.label or "base", new.label or "new"),
         hardware=_hardware(base, new),
         remarks=[*_lone_shard(new), *machine.in_comparison(comparison)],
@@ -135,9 +135,13 @@ def of_history(history: History) -> VerdictSet:
 
     def command(case_id: str) -> str:
         trend = history.trends[case_id]
-        ends = (trend.baseline[-1], -1) if trend.cause.is_creep else (trend.cause.start - 1, trend.cause.start)
-        before, after = (history.snapshot_at(case_id, position).environment for position in ends)
-        return ab_command(history.cases[case_id], before, after, last.run)
+        if trend.cause.is_creep:  # No one run brought the change, so the baseline is set against the last run.
+            before = history.snapshot_at(case_id, trend.baseline[-1])
+            after = history.snapshot_at(case_id, -1)
+        else:
+            before = history.snapshot_at(case_id, trend.cause.start - 1)
+            after = history.snapshot_at(case_id, trend.cause.start)
+        return ab_command(history.cases[case_id], before.environment, after.environment, last.run)
 
     span = f", from {earlier[0].label}" if earlier else ""
     return VerdictSet(

@@ -12,16 +12,17 @@ from bagbench.model.axis import PHASES
 from bagbench.model.verdict import LARGE_SLOWDOWN, Kind, Reason, Verdict
 from bagbench.render import metrics
 from bagbench.render.headline import headline
-from bagbench.render.outline import BulletList, Grid, Heading, Part, shortened
+from bagbench.render.outline import BulletList, Grid, Heading, Part, shortened, shortened_lines
 from bagbench.units import format_change, format_seconds, plural
 
+# The numbers below are choices.
 _ROUNDING = 0.002  # A time that is shown with three digits is typically off by about this share.
-ROWS_SHOWN = 20  # This balances detail against a table that fits on a screen.
+ROWS_SHOWN = 20  # A table of this many rows fits on a screen.
 _LONGEST_NOTE = 300  # Notes are cut to this many characters, so that one long error cannot flood a list.
 _LONGEST_COLUMN_NAME = 24  # A longer name would make its column far wider than the figures.
-# Cases that decide the exit status get a list of their own, so that no others can crowd them out.
-_WIDEST_INTERVAL = 1000  # So few processes stand behind a wider one that its ends mean nothing.
+_WIDEST_INTERVAL = 1000  # A ratio of the two ends. So few processes stand behind a wider one that it means nothing.
 _DECIDED = (Kind.SLOWER, Kind.ACCEPTED, Kind.FASTER, Kind.SAME)  # Regressions lead, so that no cut drops them first.
+# Cases that decide the exit status get a list of their own, so that no others can crowd them out.
 _LOST = {Reason.NOW_UNSUPPORTED: "No longer supported", Reason.NOW_SKIPPED: "No longer measured"}
 
 
@@ -76,8 +77,9 @@ def _by_note(verdicts: Iterable[Verdict]) -> dict[str, list[Verdict]]:
 
 
 def _as_measured(verdict: Verdict) -> float:
-    times = verdict.base_seconds, verdict.new_seconds
-    return times[1] / times[0] if times[0] and times[1] else verdict.apparent_ratio or 1
+    if verdict.base_seconds and verdict.new_seconds:
+        return verdict.new_seconds / verdict.base_seconds
+    return verdict.apparent_ratio or 1
 
 
 def _is_corrected(verdict: Verdict) -> bool:
@@ -85,66 +87,74 @@ def _is_corrected(verdict: Verdict) -> bool:
     return abs(math.log(_as_measured(verdict) / (verdict.apparent_ratio or 1))) > _ROUNDING
 
 
+def _change_row(verdict: Verdict, with_measured: bool, with_since: bool) -> list[str]:
+    row = [verdict.id]
+    for seconds in (verdict.base_seconds, verdict.new_seconds):
+        row.append(format_seconds(seconds) if seconds else "")
+    if with_measured:
+        row.append(format_change(_as_measured(verdict)))
+    row += [format_change(verdict.apparent_ratio or 1), interval(verdict)]
+    if with_since:
+        row.append(verdict.since)
+    return row
+
+
 def _changes(title: str, verdicts: Iterable[Verdict], names: Sequence[str], most: int | None) -> Iterator[Grid]:
     """Yield a table for each note, with the largest changes first."""
     for note, group in sorted(_by_note(verdicts).items()):
         has_since = any(verdict.since for verdict in group)
         is_corrected = any(map(_is_corrected, group))
-        rows = [
-            [
-                verdict.id,
-                *(format_seconds(time) if time else "" for time in (verdict.base_seconds, verdict.new_seconds)),
-                *[format_change(_as_measured(verdict))] * is_corrected,
-                format_change(verdict.apparent_ratio or 1),
-                interval(verdict),
-                *[verdict.since] * has_since,
-            ]
-            for verdict in sorted(group, key=lambda verdict: -abs(math.log(verdict.apparent_ratio or 1)))[:most]
-        ]
-        figures = [
-            *names,
-            *(["as measured", "corrected"] if is_corrected else ["change"]),
-            "interval",
-            *["since"] * has_since,
-        ]
-        heading = f"{title} ({len(group):,}){note and f': {note}'}"
-        yield Grid(heading, ["case"], figures, shortened(rows, most, len(group)), has_ids=True)
+        group.sort(key=lambda verdict: -abs(math.log(verdict.apparent_ratio or 1)))
+        rows = [_change_row(verdict, is_corrected, has_since) for verdict in group[:most]]
+        change_headers = ["as measured", "corrected"] if is_corrected else ["change"]
+        headers = [*names, *change_headers, "interval"]
+        if has_since:
+            headers.append("since")
+        heading = f"{title} ({len(group):,})"
+        if note:
+            heading += f": {note}"
+        yield Grid(heading, ["case"], headers, shortened(rows, most, len(group)), has_ids=True)
 
 
 def untimed_lines(verdicts: Iterable[Verdict], count_never_ran: bool = True) -> Iterator[str]:
-    """List the untimed cases.
-
-    Those that ran on neither side, as for an absent GPU, can be many and are only counted.
-    """
+    """List the untimed cases. Cases that ran on neither side, as for an absent GPU, can be many and are counted."""
     for note, group in _by_note(verdicts).items():
-        counted = [verdict for verdict in group if count_never_ran and verdict.reason is Reason.NEVER_RAN]
-        if counted:
-            yield f"{plural(len(counted), 'case')} {note[:_LONGEST_NOTE]}"
-        for verdict in group:
-            if not (count_never_ran and verdict.reason is Reason.NEVER_RAN):
-                yield f"{verdict.id}: {note[:_LONGEST_NOTE]}"
+        listed = group
+        if count_never_ran:
+            listed = [verdict for verdict in group if verdict.reason is not Reason.NEVER_RAN]
+        if unlisted := len(group) - len(listed):
+            yield f"{plural(unlisted, 'case')} {note[:_LONGEST_NOTE]}"
+        for verdict in listed:
+            yield f"{verdict.id}: {note[:_LONGEST_NOTE]}"
+
+
+def _list_title(verdict: Verdict) -> str:
+    if verdict.kind is Kind.INCONCLUSIVE:
+        return "Not compared"
+    if verdict.kind is Kind.UNSUPPORTED and verdict.reason in _LOST:
+        return _LOST[verdict.reason]
+    return str(verdict.kind.value).capitalize()
 
 
 def _untimed(verdicts: Sequence[Verdict], most: int | None) -> Iterator[BulletList]:
     lists = defaultdict(list)
     for verdict in sorted(verdicts, key=lambda verdict: (verdict.reason not in _LOST, list(Kind).index(verdict.kind))):
-        title = "Not compared" if verdict.kind is Kind.INCONCLUSIVE else verdict.kind.value.capitalize()
-        lists[_LOST.get(verdict.reason, title) if verdict.kind is Kind.UNSUPPORTED else title].append(verdict)
+        lists[_list_title(verdict)].append(verdict)
     for title, group in lists.items():
-        lines = [[line] for line in untimed_lines(group, count_never_ran=most is not None)]
-        yield BulletList(f"{title} ({len(group):,})", [line for (line,) in shortened(lines, most)])
+        lines = untimed_lines(group, count_never_ran=most is not None)
+        yield BulletList(f"{title} ({len(group):,})", shortened_lines(lines, most))
 
 
 def outline(verdicts: VerdictSet, most: int | None = ROWS_SHOWN, with_warnings: bool = True) -> Iterator[Part]:
     compared = verdicts.compared
-    few = most and most // 4
+    few = None if most is None else most // 4  # The limit for tables that call for no action.
     names = column_names(verdicts)
-    large = []
+    much_slower = []
     untimed = []
     timed = defaultdict(list)
     for verdict in verdicts.records:
         if looks_much_slower(verdict):
-            large.append(verdict)
+            much_slower.append(verdict)
         elif verdict.ratio is None:
             untimed.append(verdict)
         else:
@@ -152,7 +162,8 @@ def outline(verdicts: VerdictSet, most: int | None = ROWS_SHOWN, with_warnings: 
     yield Heading(conclusion(verdicts))
     yield f"base: {verdicts.base}"
     yield f"new:  {verdicts.new}"
-    yield from [f"on:   {verdicts.hardware}"] * bool(verdicts.hardware)
+    if verdicts.hardware:
+        yield f"on:   {verdicts.hardware}"
     if with_warnings and verdicts.warnings:
         yield BulletList("Warnings", verdicts.warnings)
     yield from _geometric_means(verdicts, most)
@@ -160,7 +171,7 @@ def outline(verdicts: VerdictSet, most: int | None = ROWS_SHOWN, with_warnings: 
         if timed[kind] and (traits := common_traits(compared, verdicts.cases, kind.value)):
             yield BulletList(f"What the {changes} have in common", traits)
         yield from _changes(kind.value.capitalize(), timed[kind], names, most)
-    yield from _changes(f"Inconclusive, but {LARGE_SLOWDOWN}x or more", large, names, most)
+    yield from _changes(f"Inconclusive, but {LARGE_SLOWDOWN}x or more", much_slower, names, most)
     yield from _changes("Accepted", timed[Kind.ACCEPTED], names, few)
     yield from _changes("Inconclusive", timed[Kind.INCONCLUSIVE], names, few)
     if most is None:
