@@ -96,10 +96,8 @@ def test_disable_checks_in_process(run_pytest):
         (["--sweep=smok"], "Did you mean 'smoke'?"),
         (["-k", "nothing_like_it"], "No case"),
         (["--benchmark-cprofile=tottime"], "--benchmark-cprofile cannot be honoured"),
-        (["--benchmark-disable", "--benchmark-save=x"], "takes no times"),
         (["--benchmark-compare=9999"], "no saved run"),
         ([f"--benchmark-json={__file__}/x.json"], "cannot be written"),
-        (["--processes=0"], "above zero"),
         (["--sweep=nightly"], "requires cuda"),
     ],
 )

@@ -11,7 +11,7 @@ import pytest
 from support.helpers import DATA, ROOT, small_bags
 
 from bagbench import InputError, load_results
-from bagbench.plugin import bridge, options
+from bagbench.plugin import bridge
 
 MINE = "def test_mine(benchmark):\n    benchmark.extra_info['visits'] = 3\n    benchmark(sum, range(9))\n"
 
@@ -119,16 +119,6 @@ def test_what_would_come_to_nothing_is_refused_before_measuring(monkeypatch, ove
     monkeypatch.setitem(sys.modules, "pytest_benchmark.histogram", None)
     with pytest.raises(InputError, match=message):
         checked(**overrides)
-
-
-@pytest.mark.parametrize(
-    "option", ["--processes", "--benchmark-min-rounds", "--benchmark-max-time", "--benchmark-min-time"]
-)
-def test_every_number_has_a_limit(option):
-    values = {option: 10**9, option.removeprefix("--"): 10**9}
-    config = SimpleNamespace(stash={options._TYPED_OPTIONS: {option}}, getoption=values.get)
-    with pytest.raises(InputError, match=f"{option}=.*The limit is"):
-        options.read_settings(config)
 
 
 def test_pytest_benchmark_compares_in_a_clone_without_the_dev_extra(tmp_path):

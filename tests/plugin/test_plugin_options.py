@@ -63,3 +63,24 @@ def test_an_option_in_a_file_is_refused_as_on_the_command_line(configured):
     Path("args.txt").unlink()
     with pytest.raises(InputError, match="--benchmark-cprofile cannot be honoured"):
         options.refuse_what_cannot_be_honoured(config, is_timing=True)
+
+
+def test_an_option_that_needs_times_is_refused_when_none_are_taken(configured):
+    config = configured(["--benchmark-save=first"])
+    options.refuse_what_cannot_be_honoured(config, is_timing=True)
+    with pytest.raises(InputError, match="takes no times"):
+        options.refuse_what_cannot_be_honoured(config, is_timing=False)
+
+
+@pytest.mark.parametrize(
+    "option", ["--processes", "--benchmark-min-rounds", "--benchmark-max-time", "--benchmark-min-time"]
+)
+def test_every_number_has_a_limit(configured, option):
+    with pytest.raises(InputError, match=f"{option}=.*The limit is"):
+        options.read_settings(configured([f"{option}={10**9}"]))
+
+
+@pytest.mark.parametrize("option", ["--processes", "--case-timeout", "--benchmark-min-time"])
+def test_zero_is_refused(configured, option):
+    with pytest.raises(InputError, match=f"{option}=.*above zero"):
+        options.read_settings(configured([f"{option}=0"]))

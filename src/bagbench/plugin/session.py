@@ -18,10 +18,7 @@ from bagbench.model.sweep import Shard, Sweep
 from bagbench.plugin import bridge, options
 from bagbench.plugin.failures import failing_in_one_line
 from bagbench.render.outline import to_terminal
-from bagbench.render.ratio_tables import outline, require_rows
-from bagbench.render.run_report import render_closing, render_run
 from bagbench.render.streams import protect_streams
-from bagbench.render.verdict_sets import describe_side
 from bagbench.sweeps.files import load_sweep
 from bagbench.sweeps.keywords import keyword_matcher
 from bagbench.sweeps.selection import nothing_selected, select
@@ -125,6 +122,11 @@ class SweepPlugin:
         session.testscollected -= self._deselect(session.items, kept_ids)
 
     def _table(self, run: Run) -> str:
+        # The statistics are slow to import, and a call that measures nothing need not wait for them.
+        from bagbench.render.ratio_tables import outline
+        from bagbench.render.run_report import render_closing, render_run
+        from bagbench.render.verdict_sets import describe_side
+
         if (axis := self.config.getoption("by")) and run.having("measured"):
             return f"{to_terminal(outline(run, axis, Thresholds(), describe_side(run)))}\n{render_closing(run)}"
         return render_run(run, self.config.getoption("all_cases"))
@@ -136,6 +138,8 @@ class SweepPlugin:
         options.refuse_what_cannot_be_honoured(config, is_timing)
         bridge.check_before_measuring(config, node_ids)
         if axis := config.getoption("by"):
+            from bagbench.render.ratio_tables import require_rows
+
             require_rows(Run.planned(sweep), axis)
         if is_timing:
             self.run = run_sweep(options.read_request(config, sweep))
