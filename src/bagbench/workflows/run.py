@@ -43,12 +43,16 @@ def run_sweep(request: RunRequest) -> Run:
         settings = replace(settings, processes=_PROCESSES_WITH_REFERENCE)
     grouping = Grouping.SIDES if request.references else Grouping.FAMILIES
     with started(Plan(sweep, [request.variant, *request.references], settings, grouping)) as engine:
-        run, *others = new_runs(engine)
-        run.references = tuple(others)
-        if len({other.environment.identity for other in others}) < len(others):
-            raise InputError(f"Both references are one build, torch {others[0].environment.torch}. Give it once.")
-        run.path = request.out or (request.folder and request.folder / default_name(run))
-        record(engine, _rule_for(run, settings, may_add_passes), [run, *others])
+        run, *reference_runs = new_runs(engine)
+        run.references = tuple(reference_runs)
+        identities = {reference.environment.identity for reference in reference_runs}
+        if len(identities) < len(reference_runs):
+            version = reference_runs[0].environment.torch
+            raise InputError(f"Both references are one build, torch {version}. Give it once.")
+        run.path = request.out
+        if request.folder and not request.out:
+            run.path = request.folder / default_name(run)
+        record(engine, _rule_for(run, settings, may_add_passes), [run, *reference_runs])
     return run
 
 
