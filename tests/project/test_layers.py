@@ -26,6 +26,23 @@ def loaded_by(code, after=""):
     return set(done.stdout.split())
 
 
+ONE_CASE_OF_EACH_OPERATOR = """
+from bagbench.model.case import Case
+from bagbench.model.suite import built_in
+for op in built_in():
+    case = Case({"op": op})
+    assert case.id and case.benchmark.why_invalid(case) is None
+"""
+
+
+def test_making_a_case_loads_neither_numpy_nor_the_heavy_parts_of_a_suite():
+    script = f"import sys\n{ONE_CASE_OF_EACH_OPERATOR}\nprint(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    heavy_parts = ("inputs", "reproducers", "placing", "traces", "timed", "checking")
+    heavy = {"numpy", "torch", *(f"bagbench.suites.embeddings.{part}" for part in heavy_parts)}
+    assert loaded & heavy == set()
+
+
 def test_a_worker_needs_only_torch_and_numpy():
     extra = loaded_by(BUILDING, after="import torch, numpy.random")
     assert extra - set(sys.stdlib_module_names) == {"bagbench"}

@@ -9,7 +9,8 @@ from bagbench import functional
 from bagbench.engine.worker.building import build as build_operator
 from bagbench.model.case import Case
 from bagbench.model.operator import WrongResult
-from bagbench.suites.embeddings.inputs.buckets import hashed, vector_size
+from bagbench.suites.embeddings.counts import vector_size
+from bagbench.suites.embeddings.inputs.buckets import hashed
 from bagbench.suites.embeddings.timed import buckets as bucket_weighted
 
 

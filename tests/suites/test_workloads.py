@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bagbench.model.case import Case
+from bagbench.suites.embeddings.counts import filled_bags
 from bagbench.suites.embeddings.inputs.ids import draw_zipf, scatter
-from bagbench.suites.embeddings.inputs.lengths import draw_lengths, filled_bags
+from bagbench.suites.embeddings.inputs.lengths import draw_lengths
 from bagbench.suites.embeddings.inputs.lookup import digest, draw_lookup
 from bagbench.sweeps.files import load_sweep
 

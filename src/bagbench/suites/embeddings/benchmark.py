@@ -1,4 +1,7 @@
-"""Holds what all operators on tables have in common, as far as it is known without torch."""
+"""Holds what all operators on tables have in common, as far as it is known without torch.
+
+Making a case loads this module and every operator. So they import numpy, torch and the larger packages late.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,17 +17,15 @@ from bagbench.suites.embeddings import sizes, validity, values
 from bagbench.suites.embeddings.axes import PER_TABLE_AXES
 from bagbench.suites.embeddings.implementations import implementation
 from bagbench.suites.embeddings.input_files import TraceFiles
-from bagbench.suites.embeddings.inputs.notes import about_imitation
 from bagbench.suites.embeddings.known_faults import known_fault
-from bagbench.suites.embeddings.reproducers.phases import settings
 from bagbench.suites.embeddings.tables import Spec, devices_of, tables_of
 
-# These operators had a file in benchmarks/ when their node ids were released.
+# The operators that had a file in benchmarks/ when their node ids were released.
 _WITH_TEST_FILES = (
     *("embedding", "embedding_bag", "sparse_lengths_sum", "sparse_lengths_weighted_sum"),
     *("bucket_weighted", "dlrm"),
 )
-# These keys of a sweep choose a trace's tables. A case gets a digest in their place.
+# The keys of a sweep that choose a trace's tables. A case gets a digest in their place.
 _TRACE_KEYS: dict[str, Reader] = {
     "trace": values.path,
     "trace_tables": values.one_for_each_table(whole_number(0)),
@@ -65,13 +66,21 @@ class TableBenchmark(Benchmark):
         if point.get("ids_shape") is not None:
             point.setdefault("lookups", math.prod(point["ids_shape"]))
         unused = self.unused_axes(point)
-        return {name: value for name, value in point.items() if name not in unused} if unused else point
+        if not unused:
+            return point
+        return {name: value for name, value in point.items() if name not in unused}
 
     def unused_axes(self, parameters: Point) -> tuple[str, ...]:
-        """One block can then list all three phases. A layer's ids were released with their optimizer in each phase."""
+        """Drop the axes that a phase does not use, so that one block of a sweep can list all three phases."""
         phase = parameters.get("phase", "forward")
-        has_optimizer = "tables" in self.axes or (phase == "step" and not parameters.get("frozen"))
-        return ("optimizer",) * (not has_optimizer) + ("coalesce", "grad_layout") * bool(phase == "forward")
+        is_layer = "tables" in self.axes  # A layer's ids were released with their optimizer in each phase.
+        updates_table = phase == "step" and not parameters.get("frozen")
+        unused = []
+        if not is_layer and not updates_table:
+            unused.append("optimizer")
+        if phase == "forward":
+            unused += ["coalesce", "grad_layout"]
+        return tuple(unused)
 
     def has_value(self, case: Parameters, axis: str, value: object) -> bool:
         """Match a list of equal entries too, since a case keeps one number where its tables are alike."""
@@ -82,16 +91,18 @@ class TableBenchmark(Benchmark):
         return known_fault(case, reason)
 
     def stands_in_for(self) -> str:
-        return "torch.nn.functional.embedding" + "_bag" * ("bags" in self.axes)
+        return "torch.nn.functional.embedding_bag" if "bags" in self.axes else "torch.nn.functional.embedding"
 
     def suits(self, parameters: Sequence[str]) -> bool:
-        if "bags" in self.axes:
+        """Tell by a kernel's parameters whether it can stand in for this operator's function, and not the other one."""
+        if "bags" in self.axes:  # The third parameter is `offsets` in embedding_bag, and `padding_idx` in embedding.
             return "padding_idx" not in parameters[2:3]
         return {"offsets", "mode", "per_sample_weights", "include_last_offset"}.isdisjoint(parameters)
 
     def why_invalid(self, case: Parameters) -> str | None:
-        if case["phase"] not in (impl := implementation(case["impl"])).phases:
-            return impl.why_only_those
+        impl = implementation(case["impl"])
+        if case["phase"] not in impl.phases:
+            return impl.why_no_other_phase
         return self.why_not_this_operator(case) or next(validity.reasons(case), None)
 
     def why_not_this_operator(self, case: Parameters) -> str | None:
@@ -99,8 +110,11 @@ class TableBenchmark(Benchmark):
         return None
 
     def warnings(self, case: Parameters) -> Iterator[str]:
-        for table in tables_of(spec_of(case)) if case["distribution"].startswith(("meta", "reuse")) else []:
-            yield from about_imitation(table)
+        if case["distribution"].startswith(("meta", "reuse")):
+            from bagbench.suites.embeddings.inputs.notes import about_imitation
+
+            for table in tables_of(spec_of(case)):
+                yield from about_imitation(table)
 
     def devices(self, case: Parameters) -> list[str]:
         return devices_of(case)
@@ -122,6 +136,8 @@ class TableBenchmark(Benchmark):
         return whole_layer if implementation(case["impl"]).is_layer else self.function
 
     def script(self, case: Parameters) -> Script | None:
+        from bagbench.suites.embeddings.reproducers.phases import settings
+
         if not implementation(case["impl"]).is_in_torch:
             return None
         spec = spec_of(case)

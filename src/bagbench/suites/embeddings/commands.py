@@ -10,7 +10,7 @@ from bagbench.files import refuse_overwriting
 from bagbench.limits import MOST_TASKS
 from bagbench.units import plural
 
-PATH = click.Path(path_type=Path)
+_PATH = click.Path(path_type=Path)
 
 
 def read_counts(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
@@ -28,8 +28,8 @@ def trace_command() -> None:
 
 
 @trace_command.command("prepare", context_settings={"show_default": True})
-@click.option("--data", type=PATH, required=True, metavar="FILE", help="A .pt or .pt.gz trace.")
-@click.option("--out-dir", type=PATH, required=True, metavar="DIR", help="Where the four files go.")
+@click.option("--data", type=_PATH, required=True, metavar="FILE", help="A .pt or .pt.gz trace.")
+@click.option("--out-dir", type=_PATH, required=True, metavar="DIR", help="Where the four files go.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0)
 @click.option("--dim-range", "dims", default="16,32", callback=read_counts, help="The dims to choose from.")
 @click.option(
@@ -48,12 +48,13 @@ def prepare_command(data: Path, out_dir: Path, **options: Any) -> None:
     from bagbench.suites.embeddings.traces.preparing import prepare_trace
     from bagbench.suites.embeddings.traces.tasks import TaskOptions
 
-    click.echo(f"Prepared {plural(prepare_trace(data, out_dir, TaskOptions(**options)), 'table')} in {out_dir}")
+    table_count = prepare_trace(data, out_dir, TaskOptions(**options))
+    click.echo(f"Prepared {plural(table_count, 'table')} in {out_dir}")
 
 
 @trace_command.command("stats")
-@click.argument("file", type=PATH)
-@click.option("--json", "json_path", type=PATH, metavar="FILE", help="Also write the figures as JSON.")
+@click.argument("file", type=_PATH)
+@click.option("--json", "json_path", type=_PATH, metavar="FILE", help="Also write the figures as JSON.")
 def stats_command(file: Path, json_path: Path | None) -> None:
     """Show each table's rows, mean bag length and reuse histograms."""
     from bagbench.render.publishing import conclude, write_each

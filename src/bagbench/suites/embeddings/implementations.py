@@ -1,30 +1,35 @@
-"""These are the built-in values of `impl`. Any other value names a user's function."""
+"""The built-in values of `impl`. Any other value names a user's function."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Implementation:
-    is_layer: bool = False  # It brings its own tables, and so cannot stand in for one of torch's functions.
+    is_layer: bool = False  # A layer brings its own tables, and so cannot stand in for one of torch's functions.
     phases: tuple[str, ...] = ("forward", "backward", "step")
-    why_only_those: str = ""
-    table_share: float = 1.0  # Its tables take this share of the bytes that the dtype would.
-    fuses_update: bool = False  # It updates the rows that were looked up, without a gradient of the table.
+    why_no_other_phase: str = ""
+    table_share: float = 1.0  # A quantized table takes this share of the bytes that the dtype would.
+    fuses_update: bool = False  # A fused update changes the rows that were looked up, without a gradient of the table.
     is_in_torch: bool = True
-    is_by_hand: bool = False  # It gathers the rows with a general operator, and then adds them up.
+    is_by_hand: bool = False  # A rival by hand gathers the rows with a general operator, and then adds them up.
 
 
 def _quantized(bits: int) -> Implementation:
-    return Implementation(True, ("forward",), "quantized tables have only a forward phase", table_share=bits / 32)
+    return Implementation(
+        is_layer=True,
+        phases=("forward",),
+        why_no_other_phase="quantized tables have only a forward phase",
+        table_share=bits / 32,
+    )
 
 
 IMPLEMENTATIONS = {
     "eager": Implementation(),
     "compile": Implementation(),
     "fbgemm": Implementation(
-        True,
-        ("forward", "step"),
-        "fbgemm's backward includes the optimizer, so it compares as step",
+        is_layer=True,
+        phases=("forward", "step"),
+        why_no_other_phase="fbgemm's backward includes the optimizer, so it compares as step",
         fuses_update=True,
         is_in_torch=False,
     ),

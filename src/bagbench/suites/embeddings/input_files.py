@@ -7,7 +7,7 @@ from bagbench.model.input_files import InputFiles, Sources
 from bagbench.model.parameters import Parameters, Point
 from bagbench.suites.embeddings.axes import DECIDED_BY_A_TRACE
 
-_LISTED_TABLES = 4  # More would not fit in a row of a table.
+_LISTED_TABLES = 4  # A choice: more would not fit in a row of a table.
 
 
 class TraceFiles(InputFiles):
@@ -25,8 +25,10 @@ class TraceFiles(InputFiles):
     def data_after(self, case: Parameters, changes: Point) -> Any:
         if case["distribution"].startswith("trace:"):
             fixed = {*DECIDED_BY_A_TRACE, "rows", "bags", "pooled"}
+        elif case.data and "distribution" not in changes:
+            fixed = {"tables"}
         else:
-            fixed = {"tables"} if case.data and "distribution" not in changes else set()
+            fixed = set()
         if decided := sorted(fixed & changes.keys()):
             raise InputError(f"the file that gives {case.id} its ids decides {decided[0]}. Vary another axis.")
         return None if "distribution" in changes else case.data
@@ -34,6 +36,13 @@ class TraceFiles(InputFiles):
     def describe_data(self, case: Parameters) -> str | None:
         if not case.data:
             return None
+        source = str(case.data[0]["source"])
         numbers = [str(table["number"]) for table in case.data if table["number"] is not None]
-        listed = ", ".join(dict.fromkeys(numbers[:_LISTED_TABLES])) + ", ..." * (len(set(numbers)) > _LISTED_TABLES)
-        return str(case.data[0]["source"]) + f" table{'s' * (len(set(numbers)) > 1)} {listed}" * bool(numbers)
+        if not numbers:
+            return source
+        distinct = len(set(numbers))
+        listed = ", ".join(dict.fromkeys(numbers[:_LISTED_TABLES]))
+        if distinct > _LISTED_TABLES:
+            listed += ", ..."
+        noun = "tables" if distinct > 1 else "table"
+        return f"{source} {noun} {listed}"

@@ -14,19 +14,21 @@ _AXES_IN_NAMES = {
     "sparse": r"_sparse(True|False)",
     "include_last_offset": r"_include_last_offset(True|False)",
 }
-_ITS_IDS = {"batches": 1, "seed": 2**32 - 1}
+_SAME_IDS = {"batches": 1, "seed": 2**32 - 1}  # With these axes a case draws the very ids of operator_benchmark.
 
 
 def read_name(module: str, name: str) -> Point | None:
     if module not in _OPERATORS:
         return None
-    found = {axis: match[1] for axis, pattern in _AXES_IN_NAMES.items() if (match := re.search(pattern, name))}
-    axes = {axis: int(value) if value.isdigit() else value == "True" for axis, value in found.items()}
-    return {"op": _OPERATORS[module], **axes}
+    point: Point = {"op": _OPERATORS[module]}
+    for axis, pattern in _AXES_IN_NAMES.items():
+        if match := re.search(pattern, name):
+            point[axis] = int(match[1]) if match[1].isdigit() else match[1] == "True"
+    return point
 
 
-def name_if_alike(case: Parameters, name: str, **own: Any) -> str | None:
-    """Fill in the name if the case has operator_benchmark's ids and differs from the defaults only in `own`."""
+def name_if_alike(case: Parameters, template: str, **axes: Any) -> str | None:
+    """Fill in the name if the case has operator_benchmark's ids and differs from the defaults only in `axes`."""
     shared = {axis: case[axis] for axis in ("op", "rows", "dim", "phase", "device")}
-    is_alike = case["phase"] != "step" and Case({**shared, **own, **_ITS_IDS}).id == case.id
-    return name.format_map(case) if is_alike else None
+    is_alike = case["phase"] != "step" and Case({**shared, **axes, **_SAME_IDS}).id == case.id
+    return template.format_map(case) if is_alike else None

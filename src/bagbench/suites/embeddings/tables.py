@@ -9,6 +9,8 @@ from bagbench.suites.embeddings.axes import PER_TABLE_AXES
 # there if `impl` names a user's function.
 Spec = Mapping[str, Any]
 
+_SEED_STRIDE = 65_537  # A choice: a prime above any number of tables, so that layers with near seeds share no table.
+
 
 def row_count(case: Spec) -> int:
     """Count the rows of a case with one table."""
@@ -20,7 +22,8 @@ def devices_of(case: Spec) -> list[str]:
     if case["device"] == "cpu":
         return ["cpu"]
     first = int(case["device"].partition(":")[2] or 0)
-    return [f"cuda:{first + number}" for number in range(max(case.get("devices", 1), case.get("ranks", 1)))]
+    count = max(case.get("devices", 1), case.get("ranks", 1))
+    return [f"cuda:{first + number}" for number in range(count)]
 
 
 def tables_of(case: Spec) -> list[Spec]:
@@ -28,13 +31,14 @@ def tables_of(case: Spec) -> list[Spec]:
     if "tables" not in case:
         return [case]
     devices = devices_of(case)
-    return [
-        {
-            **case,
-            **{axis: case[axis][number] for axis in PER_TABLE_AXES if isinstance(case[axis], tuple)},
-            "seed": (case["seed"] * 65_537 + number) % 2**32,
-            "device": devices[number % len(devices)],
-            "data": case.get("data") and case["data"][number : number + 1],
-        }
-        for number in range(case["tables"])
-    ]
+    tables: list[Spec] = []
+    for number in range(case["tables"]):
+        table = dict(case)
+        for axis in PER_TABLE_AXES:
+            if isinstance(case[axis], tuple):
+                table[axis] = case[axis][number]
+        table["seed"] = (case["seed"] * _SEED_STRIDE + number) % 2**32
+        table["device"] = devices[number % len(devices)]
+        table["data"] = case["data"][number : number + 1] if case.get("data") else None
+        tables.append(table)
+    return tables

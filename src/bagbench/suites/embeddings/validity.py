@@ -1,4 +1,4 @@
-"""These rules say which combinations of the shared axes are no case at all.
+"""Says which combinations of the shared axes are no case at all.
 
 A rule either follows from what an axis means, or names a combination that every supported release of torch rejects.
 scripts/check_rules.py holds the latter against a release. Whatever torch accepts is measured and checked.
@@ -15,7 +15,17 @@ _INT32_MAX = 2**31 - 1
 
 
 def learns_weights(case: Spec) -> bool:
-    return bool(case.get("grad_on_weights")) or "learned" in map(case.get, ("per_sample_weights", "weighted_pooling"))
+    return (
+        bool(case.get("grad_on_weights"))
+        or case.get("per_sample_weights") == "learned"
+        or case.get("weighted_pooling") == "learned"
+    )
+
+
+def _overflows_int32(table: Spec) -> bool:
+    largest_id = row_count(table) - 1
+    largest_offset = table.get("bags", 0) * table.get("bag_size", 0)
+    return bool(max(largest_id, largest_offset) > _INT32_MAX)
 
 
 def rejected_by_torch(case: Spec) -> Iterator[str]:
@@ -44,10 +54,7 @@ def _about_ids(case: Spec) -> Iterator[str]:
         yield "hot_ids needs a hot_share"
     if case["hot_ids"] > 1 and any(case["hot_ids"] > row_count(table) for table in tables_of(case)):
         yield "hot_ids is more than the table has rows"
-    if case["index_dtype"] == "int32" and any(
-        max(row_count(table) - 1, table.get("bags", 0) * table.get("bag_size", 0)) > _INT32_MAX
-        for table in tables_of(case)
-    ):
+    if case["index_dtype"] == "int32" and any(map(_overflows_int32, tables_of(case))):
         yield "int32 cannot hold the ids or offsets"
 
 
@@ -66,8 +73,8 @@ def _about_implementation(case: Spec) -> Iterator[str]:
     impl = implementation(case["impl"])
     if case.get("api") == "module" and case["impl"] not in ("eager", "compile"):
         yield "a module calls torch's own function, so it is eager or compiled"
-    needs_torchs = case["sparse"] or case.get("max_norm") or case.get("scale_grad_by_freq")
-    if impl.is_by_hand and (needs_torchs or any(table.get("mode") == "max" for table in tables_of(case))):
+    needs_torchs_function = case["sparse"] or case.get("max_norm") or case.get("scale_grad_by_freq")
+    if impl.is_by_hand and (needs_torchs_function or any(table.get("mode") == "max" for table in tables_of(case))):
         yield "a gather and a sum have no sparse gradient, mode max, max_norm or scale_grad_by_freq"
 
 

@@ -1,4 +1,4 @@
-"""These functions read the values that only this suite's axes take."""
+"""Reads the values that only this suite's axes take."""
 
 import math
 from collections.abc import Callable
@@ -7,7 +7,10 @@ from typing import Any
 from bagbench.errors import InputError
 from bagbench.limits import MOST_TABLES
 from bagbench.model.values import Reader, Value, one_of, whole_number, word_of, wrong
-from bagbench.suites.embeddings.placing.rules import RULES
+
+# placing/rules.py carries out the rules. Their names are here, so that reading a case does not load it and numpy.
+GREEDY_RULES = ("dim_greedy", "size_greedy", "lookup_greedy")
+PLACEMENT_RULES = ("round_robin", "random", *GREEDY_RULES, "measured")
 
 DEFAULT_ZIPF_EXPONENT = 1.15  # FBGEMM's TBE benchmark uses this for training.
 _MOST_DIMENSIONS = 24  # torch's CUDA kernels take 25, and the output has one more than the ids.
@@ -23,9 +26,12 @@ def one_for_each_table(reader: Callable[[object], Any]) -> Reader:
     """Return a reader for which a list inside the swept list is one value, with an entry for each table."""
 
     def read(raw: object) -> Value:
-        if isinstance(raw, list) and len(raw) > MOST_TABLES:
+        if not isinstance(raw, list) or not raw:
+            for_all_tables: Value = reader(raw)
+            return for_all_tables
+        if len(raw) > MOST_TABLES:
             raise InputError(f"a list of {len(raw):,} tables is too long. The limit is {MOST_TABLES:,}.")
-        return tuple(map(reader, raw)) if isinstance(raw, list) and raw else reader(raw)
+        return tuple(map(reader, raw))
 
     return read
 
@@ -36,7 +42,7 @@ def shape(raw: object) -> Value:
             raw, f"a shape of up to {_MOST_DIMENSIONS} sizes. In a file, write one in double brackets: [[8, 512]]"
         )
     sizes = tuple(map(whole_number(1), raw))
-    whole_number(1)(math.prod(sizes))
+    whole_number(1)(math.prod(sizes))  # The number of ids has the same limit as each size.
     return sizes
 
 
@@ -44,7 +50,9 @@ def placement(raw: object) -> Value:
     """Read a rule, the path of a JSON file, or a list of each table's rank."""
     if isinstance(raw, list):
         return one_for_each_table(whole_number(0))(raw)
-    return path(raw) if (word_of(raw) or "").endswith(".json") else one_of(*RULES, "FILE.json")(raw)
+    if (word_of(raw) or "").endswith(".json"):
+        return path(raw)
+    return one_of(*PLACEMENT_RULES, "FILE.json")(raw)
 
 
 def norm(raw: object) -> float:
@@ -62,7 +70,8 @@ def boundaries(raw: object) -> Value:
         except InputError as error:
             raise InputError(f"{error} Give a count, or the values in double brackets: [[0.1, 0.5]].") from None
     are_numbers = all(isinstance(edge, int | float) and not isinstance(edge, bool) for edge in raw)
-    if not raw or not are_numbers or not all(abs(edge) < 1e38 for edge in raw) or sorted(raw) != raw:
+    fit_float32 = are_numbers and all(abs(edge) < 1e38 for edge in raw)
+    if not raw or not fit_float32 or sorted(raw) != raw:
         raise wrong(raw, "a list of finite numbers that never decrease")
     return tuple(map(float, raw))
 
@@ -70,7 +79,8 @@ def boundaries(raw: object) -> Value:
 def distribution(raw: object) -> str:
     name, _, argument = (word_of(raw) or "").partition(":")
     if name == "reuse" and argument:
-        return f"reuse:{path(str(raw).strip().partition(':')[2])}"  # A path keeps its letter case.
+        file = str(raw).strip().partition(":")[2]  # Unlike `argument`, the path keeps its letter case.
+        return f"reuse:{path(file)}"
     if name != "zipf" or not argument:
         return one_of("uniform", "zipf", "meta2021", "meta2022", "reuse:FILE")(raw)
     try:

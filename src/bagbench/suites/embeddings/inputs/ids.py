@@ -8,7 +8,7 @@ import numpy as np
 
 from bagbench.suites.embeddings.inputs.lengths import Ints
 
-RANKS_PER_STEP = 256  # A group of ranks spans at most 1/256 of its first rank, and is uniform inside.
+RANKS_PER_STEP = 256  # A choice. A group of ranks spans at most 1/256 of its first rank, and is uniform inside.
 
 
 @functools.lru_cache(maxsize=32)
@@ -37,7 +37,7 @@ def scatter(ranks: Ints, rows: int) -> Ints:
 
 def draw_zipf(random: np.random.RandomState, exponent: float, rows: int, batches: int, lookups: int) -> Ints:
     """Draw an array of shape (batches, lookups)."""
-    (edges, running) = zipf_groups(rows, exponent)
+    edges, running = zipf_groups(rows, exponent)
     count = batches * lookups
     group = np.searchsorted(running, random.randint(0, running[-1], count, dtype=np.int64), side="right")
     within = (random.random_sample(count) * np.diff(edges)[group]).astype(np.int64)

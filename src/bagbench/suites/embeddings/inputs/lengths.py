@@ -1,22 +1,19 @@
 """Draws bag lengths. The bags that `empty_bags` leaves alone always average exactly `bag_size`."""
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
+from bagbench.suites.embeddings.counts import filled_bags
 from bagbench.suites.embeddings.tables import Spec
 
 Ints = NDArray[np.int64]
 
 
-def filled_bags(bags: int, empty_share: float) -> int:
-    return bags - math.floor(bags * empty_share)
-
-
 def _uniform(random: np.random.RandomState, bags: int, mean: int) -> Ints:
+    """Each drawn length has a partner as far on the other side of the mean, which keeps the mean exact."""
     half = random.randint(0, 2 * mean + 1, bags // 2, dtype=np.int64)
-    return random.permutation(np.concatenate([half, 2 * mean - half, np.full(bags % 2, mean, dtype=np.int64)]))
+    odd_bag = np.full(bags % 2, mean, dtype=np.int64)
+    return random.permutation(np.concatenate([half, 2 * mean - half, odd_bag]))
 
 
 def _heavy_tailed(random: np.random.RandomState, bags: int, mean: int) -> Ints:

@@ -1,1 +1,1 @@
-"""The operators are found here by their declarations. Each imports torch only inside its function."""
+"""The operators are found here by their declarations. Each imports numpy, torch and `reproducers` only on use."""

@@ -8,11 +8,8 @@ from bagbench.model.operator import Footprint
 from bagbench.model.parameters import Parameters, Point
 from bagbench.suites.embeddings.axes import BAG_AXES, table_axes
 from bagbench.suites.embeddings.benchmark import TableBenchmark, spec_of
+from bagbench.suites.embeddings.counts import lookup_count, vector_size
 from bagbench.suites.embeddings.implementations import implementation
-from bagbench.suites.embeddings.inputs.buckets import vector_size
-from bagbench.suites.embeddings.inputs.lookup import lookup_count
-from bagbench.suites.embeddings.inputs.notes import about_hashing
-from bagbench.suites.embeddings.reproducers.buckets import bucket_script
 from bagbench.suites.embeddings.tables import Spec
 
 # Without `pooled` there is no table, and these stay at their defaults.
@@ -35,19 +32,31 @@ class _BucketWeighted(TableBenchmark):
 
     def warnings(self, case: Parameters) -> Iterator[str]:
         if case["hash_buckets"]:
+            from bagbench.suites.embeddings.inputs.notes import about_hashing
+
             yield from about_hashing(vector_size(case))
         yield from super().warnings(case)
 
     def footprint(self, case: Parameters) -> Footprint:
-        count = lookup_count(spec_of(case))
-        size = vector_size(case)
-        of_buckets = Footprint(16 * (count + size), 32 * count + 8 * size, 128 * (count + size), 4 * max(count, size))
-        return Footprint.together([super().footprint(case), of_buckets]) if case["pooled"] else of_buckets
+        lookups = lookup_count(spec_of(case))
+        entries = vector_size(case)
+        # The bytes for each lookup and each entry are choices, which err on the large side.
+        of_buckets = Footprint(
+            resident=16 * (lookups + entries),
+            per_call=32 * lookups + 8 * entries,
+            host=128 * (lookups + entries),
+            largest_block=4 * max(lookups, entries),
+        )
+        if not case["pooled"]:
+            return of_buckets
+        return Footprint.together([super().footprint(case), of_buckets])
 
     def working_set(self, case: Parameters, bytes_moved: int) -> int:
         return super().working_set(case, bytes_moved) if case["pooled"] else bytes_moved
 
     def script_lines(self, case: Spec) -> list[str]:
+        from bagbench.suites.embeddings.reproducers.buckets import bucket_script
+
         return bucket_script(case)
 
 

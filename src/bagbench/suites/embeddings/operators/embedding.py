@@ -6,7 +6,6 @@ from bagbench.model.parameters import Parameters
 from bagbench.suites.embeddings.axes import ONE_TABLE_AXES, TORCH_FUNCTION_AXES, table_axes
 from bagbench.suites.embeddings.benchmark import TableBenchmark
 from bagbench.suites.embeddings.operator_benchmark import name_if_alike
-from bagbench.suites.embeddings.reproducers.one_table import embedding_script
 from bagbench.suites.embeddings.tables import Spec
 
 
@@ -16,6 +15,8 @@ class _Embedding(TableBenchmark):
         return name_if_alike(case, name, lookups=case["lookups"])
 
     def script_lines(self, case: Spec) -> list[str] | None:
+        from bagbench.suites.embeddings.reproducers.one_table import embedding_script
+
         return embedding_script(case)
 
 

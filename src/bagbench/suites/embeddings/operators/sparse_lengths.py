@@ -5,12 +5,13 @@ from typing import Any
 
 from bagbench.suites.embeddings.axes import BAG_AXES, ONE_TABLE_AXES, table_axes
 from bagbench.suites.embeddings.benchmark import TableBenchmark
-from bagbench.suites.embeddings.reproducers.one_table import sparse_lengths_script
 from bagbench.suites.embeddings.tables import Spec
 
 
 class _SparseLengths(TableBenchmark):
     def script_lines(self, case: Spec) -> list[str]:
+        from bagbench.suites.embeddings.reproducers.one_table import sparse_lengths_script
+
         return sparse_lengths_script(case)
 
 
@@ -27,10 +28,13 @@ def _summed(case: Spec) -> Any:
         weights = lookups.weigh(case["grad_on_weights"], inputs.weights.shape)
     pool = compiled(_pool) if case["impl"] == "compile" else _pool
     lengths = to_tensor(inputs.lengths, "int32", case["device"])
-    rest = lengths, "sum", weights, case["sparse"]
     batches = lookups.batches.unbind()
     table = lookups.table
-    return lookups.timing(lambda kernel: [partial(pool, table, ids, *rest, kernel) for ids in batches], stand_in(case))
+
+    def forwards_with(kernel: Any) -> list[Any]:
+        return [partial(pool, table, ids, lengths, "sum", weights, case["sparse"], kernel) for ids in batches]
+
+    return lookups.timing(forwards_with, stand_in(case))
 
 
 @_SparseLengths.declare(**table_axes(*BAG_AXES, *ONE_TABLE_AXES))

@@ -1,6 +1,6 @@
-"""This is BucketWeighted's script. It mirrors `inputs/buckets.py` and `timed/buckets.py`."""
+"""Writes BucketWeighted's script, which mirrors `inputs/buckets.py` and `timed/buckets.py`."""
 
-from bagbench.suites.embeddings.inputs.buckets import vector_size
+from bagbench.suites.embeddings.counts import vector_size
 from bagbench.suites.embeddings.reproducers import phases, tensors
 from bagbench.suites.embeddings.reproducers.floats import uniform_floats
 from bagbench.suites.embeddings.reproducers.kernels import pool_by_lengths

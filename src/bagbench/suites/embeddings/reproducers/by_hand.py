@@ -1,4 +1,4 @@
-"""These lines are the rivals of `timed/by_hand.py`, with only the steps that the case takes."""
+"""Writes the rivals of `timed/by_hand.py`, with only the steps that the case takes."""
 
 from bagbench.suites.embeddings.reproducers.source import Lines
 from bagbench.suites.embeddings.tables import Spec, row_count

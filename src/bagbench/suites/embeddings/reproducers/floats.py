@@ -1,6 +1,7 @@
-"""These lines draw the very floats of `inputs/lookup.py`: the weights, the table's tile, then the gradient's tile."""
+"""Writes the drawing of the floats of `inputs/lookup.py`: the weights, the table's tile, then the gradient's tile."""
 
-from bagbench.suites.embeddings.inputs.lookup import TILE_ROWS, bag_count, lookup_count
+from bagbench.suites.embeddings.counts import bag_count, lookup_count
+from bagbench.suites.embeddings.inputs.lookup import TILE_ROWS
 from bagbench.suites.embeddings.reproducers.source import Lines
 from bagbench.suites.embeddings.reproducers.table_values import TableValues
 from bagbench.suites.embeddings.tables import Spec, row_count

@@ -1,8 +1,8 @@
-"""These lines draw the very ids and bag lengths of `inputs/`, from the same stream of numpy's and in the same order."""
+"""Writes the drawing of the ids and bag lengths of `inputs/`, from the same stream of numpy's and in the same order."""
 
+from bagbench.suites.embeddings.counts import filled_bags, lookup_count
 from bagbench.suites.embeddings.inputs.ids import RANKS_PER_STEP, scatter_stride
-from bagbench.suites.embeddings.inputs.lengths import filled_bags
-from bagbench.suites.embeddings.inputs.lookup import PADDING_PERIOD, lookup_count, zipf_exponent
+from bagbench.suites.embeddings.inputs.lookup import PADDING_PERIOD, zipf_exponent
 from bagbench.suites.embeddings.inputs.production import HOT_COUNT, filled_bins, profile_of
 from bagbench.suites.embeddings.reproducers.source import Lines
 from bagbench.suites.embeddings.reproducers.table_values import TableValues

@@ -1,4 +1,4 @@
-"""These lines look up `ids` in `table`, with torch's function or with whatever the case puts in its place."""
+"""Writes the lookup of `ids` in `table`, with torch's function or with whatever the case puts in its place."""
 
 from bagbench.model.code import names_code
 from bagbench.model.script import function_name, literal

@@ -1,4 +1,4 @@
-"""This is the script of a whole layer. It mirrors `timed/many_tables.py` and `timed/layers/`."""
+"""Writes the script of a whole layer, which mirrors `timed/many_tables.py` and `timed/layers/`."""
 
 from bagbench.model.script import literal
 from bagbench.suites.embeddings.reproducers import phases, tensors

@@ -1,4 +1,4 @@
-"""These are the scripts of the operators on one table. They mirror `timed/one_table.py` and the operators' files."""
+"""Writes the scripts of the operators on one table, which mirror `timed/one_table.py` and the operators' files."""
 
 from bagbench.model.code import names_code
 from bagbench.model.script import function_name, literal

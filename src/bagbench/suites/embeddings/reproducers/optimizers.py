@@ -1,4 +1,4 @@
-"""These lines make the optimizers of `timed/optimizers.py`."""
+"""Writes the optimizers of `timed/optimizers.py`."""
 
 from bagbench.model.code import names_code
 from bagbench.suites.embeddings.reproducers.source import Lines, call, indented
@@ -43,5 +43,11 @@ def make_optimizer(case: Spec, tables: str) -> Lines:
             f"totals = [table.new_zeros(len(table)) for table in {tables}]",
             f"optimizer = RowWiseAdagrad({tables}, {{}})",
         ]
-    class_name = {"adagrad": "Adagrad", "adam": "SparseAdam" if case["sparse"] else "Adam"}[name]
-    return [f"optimizer = {call(f'torch.optim.{class_name}', tables, lr=TIMED_RATE, eps=epsilon_for(case['dtype']))}"]
+    if name == "adagrad":
+        class_name = "Adagrad"
+    elif case["sparse"]:
+        class_name = "SparseAdam"
+    else:
+        class_name = "Adam"
+    optimizer = call(f"torch.optim.{class_name}", tables, lr=TIMED_RATE, eps=epsilon_for(case["dtype"]))
+    return [f"optimizer = {optimizer}"]

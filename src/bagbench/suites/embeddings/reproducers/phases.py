@@ -1,4 +1,4 @@
-"""These lines define `call`, which makes the next of a case's timed calls, as `timed/lookups.py` orders them."""
+"""Writes the function `call`, which makes the next of a case's timed calls, as `timed/lookups.py` orders them."""
 
 from dataclasses import dataclass
 

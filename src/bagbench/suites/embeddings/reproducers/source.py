@@ -1,11 +1,11 @@
-"""These functions put lines of Python together."""
+"""Puts lines of Python together."""
 
 import textwrap
 from collections.abc import Iterable
 
 Lines = list[str]
 
-_WIDTH = 120
+_WIDTH = 120  # A choice: the width of this project's own lines.
 
 
 def indented(lines: Iterable[str]) -> Lines:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from operator import itemgetter
 
 from bagbench.model.script import literal
-from bagbench.suites.embeddings.inputs.lookup import batch_count, layer_tables, lookup_count
+from bagbench.suites.embeddings.counts import batch_count, layer_tables, lookup_count
 from bagbench.suites.embeddings.reproducers.source import Lines, indented, list_assignment
 from bagbench.suites.embeddings.tables import Spec, row_count
 

@@ -1,7 +1,8 @@
-"""These lines make tensors with the values, shapes, strides, dtypes and devices that `timed/` gives them."""
+"""Writes tensors with the values, shapes, strides, dtypes and devices that `timed/` gives them."""
 
+from bagbench.suites.embeddings.counts import bag_count
 from bagbench.suites.embeddings.implementations import implementation
-from bagbench.suites.embeddings.inputs.lookup import TILE_ROWS, bag_count
+from bagbench.suites.embeddings.inputs.lookup import TILE_ROWS
 from bagbench.suites.embeddings.reproducers import floats
 from bagbench.suites.embeddings.reproducers.ids import draw_bag_sizes, has_equal_bags
 from bagbench.suites.embeddings.reproducers.source import Lines, call
