@@ -16,7 +16,8 @@ from bagbench.suites.embeddings.checking import renorm
 from bagbench.suites.embeddings.checking.batch import BatchCheck
 from bagbench.suites.embeddings.checking.tables import Adagrad, Adam, CheckedTable, Input, Weights
 from bagbench.suites.embeddings.checking.update import UpdateCheck
-from bagbench.suites.embeddings.inputs.lookup import digest, layer_tables
+from bagbench.suites.embeddings.counts import layer_tables
+from bagbench.suites.embeddings.inputs.lookup import digest
 from bagbench.suites.embeddings.sizes import bucket_bytes_moved, bytes_moved
 from bagbench.suites.embeddings.tables import Spec
 from bagbench.suites.embeddings.timed.lookups import Lookups

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from bagbench.model.operator import Call
-from bagbench.suites.embeddings.inputs.lookup import TILE_ROWS, draw_lookup, layer_tables
+from bagbench.suites.embeddings.counts import layer_tables
+from bagbench.suites.embeddings.inputs.lookup import TILE_ROWS, draw_lookup
 from bagbench.suites.embeddings.tables import Spec, row_count
 from bagbench.suites.embeddings.timed.kernels import stand_in
 from bagbench.suites.embeddings.timed.layers.base import Layer, LayerSpec, TableSpec

@@ -7,8 +7,9 @@ from typing import Any, cast
 import torch
 
 from bagbench.model.operator import Call
+from bagbench.suites.embeddings.counts import bag_count
 from bagbench.suites.embeddings.inputs.lengths import Ints
-from bagbench.suites.embeddings.inputs.lookup import Floats, bag_count, draw_lookup
+from bagbench.suites.embeddings.inputs.lookup import Floats, draw_lookup
 from bagbench.suites.embeddings.tables import Spec, row_count
 from bagbench.suites.embeddings.timed.lookups import Lookups, Scale, coalesced
 from bagbench.suites.embeddings.timed.optimizers import optimizer_for
