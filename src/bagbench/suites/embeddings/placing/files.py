@@ -1,6 +1,7 @@
 """Reads a user's own placement, such as a learned placer's or TorchRec's."""
 
 from pathlib import Path
+from typing import Any
 
 from bagbench.errors import InputError
 from bagbench.files import read_text
@@ -10,27 +11,37 @@ from bagbench.suites.embeddings.traces.tasks import LARGEST_FILE
 _FORM = "Write each table's device in the task's order, as in [0, 1, 1] or {\"device_of\": [0, 1, 1]}."
 
 
-def read_placement(path: Path, task: str | None, tables: int, devices: int) -> list[int]:
+def _devices_in_records(path: Path, records: list[dict[str, Any]], task: str | None, devices: int) -> object:
     """A file of several records, as `place --json` writes, must hold exactly one for this task and these devices."""
-    found = parse_json(path, read_text(path, LARGEST_FILE), _FORM)
-    found = found.get("placements", [found]) if isinstance(found, dict) else found
-    if isinstance(found, list) and found and all(isinstance(record, dict) for record in found):
-        fitting = [
-            own for own in found if own.get("devices", devices) == devices and task in (None, own.get("task", task))
-        ]
-        if len(fitting) != 1:
-            raise InputError(
-                f"{path}: has {len(fitting)} placements for {task or 'a layer'} on {devices} devices. Keep one."
-            )
-        found = fitting[0].get("device_of")
-    if not isinstance(found, list):
-        raise InputError(f"{path}: is not a placement. {_FORM}")
-    if len(found) != tables:
-        raise InputError(f"{path}: places {len(found):,} tables, but {task or 'the layer'} has {tables:,}. {_FORM}")
-    # An array from numpy may have been written with 1.0 for 1.
-    numbers = {spelling: device for device in range(devices) for spelling in (str(device), f"{device}.0")}
-    if wrong := [own for own in map(str, found) if own not in numbers]:
+    fitting = [record for record in records if record.get("devices", devices) == devices]
+    if task is not None:
+        fitting = [record for record in fitting if record.get("task", task) == task]
+    if len(fitting) != 1:
         raise InputError(
-            f"{path}: names the device {wrong[0][:40]}. Number the {devices} devices from 0 to {devices - 1}."
+            f"{path}: has {len(fitting)} placements for {task or 'a layer'} on {devices} devices. Keep one."
         )
-    return [numbers[str(own)] for own in found]
+    return fitting[0].get("device_of")
+
+
+def read_placement(path: Path, task: str | None, tables: int, devices: int) -> list[int]:
+    """Return each table's device. The file holds a list of devices, one record with such a list, or several records."""
+    entries = parse_json(path, read_text(path, LARGEST_FILE), _FORM)
+    if isinstance(entries, dict):
+        entries = entries.get("placements", [entries])
+    if isinstance(entries, list) and entries and all(isinstance(entry, dict) for entry in entries):
+        entries = _devices_in_records(path, entries, task, devices)
+    if not isinstance(entries, list):
+        raise InputError(f"{path}: is not a placement. {_FORM}")
+    if len(entries) != tables:
+        raise InputError(f"{path}: places {len(entries):,} tables, but {task or 'the layer'} has {tables:,}. {_FORM}")
+
+    # An array from numpy may have been written with 1.0 for 1.
+    by_spelling = {spelling: device for device in range(devices) for spelling in (str(device), f"{device}.0")}
+    device_of = []
+    for spelling in map(str, entries):
+        if spelling not in by_spelling:
+            raise InputError(
+                f"{path}: names the device {spelling[:40]}. Number the {devices} devices from 0 to {devices - 1}."
+            )
+        device_of.append(by_spelling[spelling])
+    return device_of

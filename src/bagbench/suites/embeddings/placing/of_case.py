@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from bagbench.suites.embeddings.axes import ITEM_BYTES
-from bagbench.suites.embeddings.inputs.lookup import layer_tables, lookup_count
+from bagbench.suites.embeddings.counts import layer_tables, lookup_count, row_bytes
 from bagbench.suites.embeddings.placing.rules import TableToPlace, place
 from bagbench.suites.embeddings.tables import Spec, row_count
 
@@ -14,10 +13,10 @@ def ranks_of_tables(case: Spec, seconds: Sequence[float] = ()) -> list[int]:
         return list(case["placement"])
     tables = [
         TableToPlace(
-            row_count(table) * table["dim"] * ITEM_BYTES[table["dtype"]],
-            table["dim"],
-            lookup_count(table) // table["bags"],
-            seconds[number] if seconds else 0.0,
+            size=row_count(table) * row_bytes(table),
+            dim=table["dim"],
+            pooling_factor=lookup_count(table) // table["bags"],
+            seconds=seconds[number] if seconds else 0.0,
         )
         for number, table in enumerate(layer_tables(case))
     ]

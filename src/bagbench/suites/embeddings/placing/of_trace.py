@@ -61,4 +61,7 @@ def task_of_trace(
             pooling_factor = len(table.ids) // trace.batch
             tables.append(rules.TableToPlace(table.rows * dim * ITEM_BYTES[dtype], dim, pooling_factor))
             row_counts.append(table.rows)
-    return Task(path.name, path, range(len(tables)), tables, row_counts, devices, cap), origin_of_dims
+    task = Task(
+        name=path.name, trace=path, numbers=range(len(tables)), tables=tables, rows=row_counts, devices=devices, cap=cap
+    )
+    return task, origin_of_dims

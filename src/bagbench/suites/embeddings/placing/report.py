@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from bagbench.render.outline import BulletList, Grid, Heading, Part
 from bagbench.stats.intervals import ERROR_RATE, half_width
-from bagbench.suites.embeddings.placing.rules import GREEDY
 from bagbench.suites.embeddings.placing.task import Placement
+from bagbench.suites.embeddings.values import GREEDY_RULES
 from bagbench.units import format_bytes, format_seconds, plural
 
-_BAR_WIDTH = 30
+_BAR_WIDTH = 30  # A choice, in characters.
 
 
 class Ratio(NamedTuple):
@@ -25,8 +25,14 @@ def _slowest(placement: Placement) -> float:
     return max(placement.device_seconds)
 
 
+def _balance(placement: Placement) -> float:
+    return min(placement.device_seconds) / _slowest(placement)
+
+
 def _baseline(placements: Sequence[Placement]) -> Placement:
-    return min([own for own in placements if own.name in GREEDY] or placements[:1], key=_slowest)
+    """Return the best greedy placement, or else the first one."""
+    greedy = [placement for placement in placements if placement.name in GREEDY_RULES]
+    return min(greedy, key=_slowest, default=placements[0])
 
 
 def ratio_of(placement: Placement, base: Placement) -> Ratio:
@@ -41,48 +47,53 @@ def ratio_of(placement: Placement, base: Placement) -> Ratio:
 
 def _conclusion(placements: Sequence[Placement]) -> str:
     best, *others = sorted(placements, key=_slowest)
-    close = [own.name for own in others if ratio_of(own, best).low <= 1]
-    start = (
-        f"{best.name} is fastest, at {format_seconds(_slowest(best))}"
-        if others
-        else f"{best.name} takes {format_seconds(_slowest(best))}"
-    )
-    return start + (
-        f", but is within the noise of {', '.join(close)}" if close else ", and beats every other" * bool(others)
-    )
+    time = format_seconds(_slowest(best))
+    if not others:
+        return f"{best.name} takes {time}"
+    close = [other.name for other in others if ratio_of(other, best).low <= 1]
+    if close:
+        return f"{best.name} is fastest, at {time}, but is within the noise of {', '.join(close)}"
+    return f"{best.name} is fastest, at {time}, and beats every other"
 
 
 def _comparison(placements: Sequence[Placement]) -> Grid:
     base = _baseline(placements)
     rows = []
-    for own in placements:
-        found = ratio_of(own, base)
-        seconds = own.device_seconds
-        interval = "" if own is base else f"{found.low:.2f}x to {found.high:.2f}x"
-        figures = format_seconds(max(seconds)), f"{found.ratio:.2f}x", interval, f"{min(seconds) / max(seconds):.2f}"
-        rows.append([own.name, *figures, format_bytes(max(own.device_bytes))])
-    return Grid(
-        f"Against {base.name}", ["placement"], ["slowest", "ratio", "95% interval", "balance", "most memory"], rows
-    )
+    for placement in placements:
+        ratio, low, high = ratio_of(placement, base)
+        rows.append(
+            [
+                placement.name,
+                format_seconds(_slowest(placement)),
+                f"{ratio:.2f}x",
+                "" if placement is base else f"{low:.2f}x to {high:.2f}x",
+                f"{_balance(placement):.2f}",
+                format_bytes(max(placement.device_bytes)),
+            ]
+        )
+    figures = ["slowest", "ratio", "95% interval", "balance", "most memory"]
+    return Grid(f"Against {base.name}", ["placement"], figures, rows)
 
 
 def _devices(placements: Sequence[Placement]) -> Grid:
+    """The bars show each device's time, or its memory if nothing was timed."""
     is_timed = bool(placements[0].seconds)
-    loads = [own.device_seconds if is_timed else own.device_bytes for own in placements]
-    rows = [
-        [
-            own.name * (device == 0),
-            str(device),
-            "█" * math.ceil(_BAR_WIDTH * load / max(map(max, loads))),
-            *[format_seconds(load)] * is_timed,
-            format_bytes(own.device_bytes[device]),
-            str(own.device_of.count(device)),
-        ]
-        for own, its_loads in zip(placements, loads, strict=True)
-        for device, load in enumerate(its_loads)
-    ]
-    title = f"Each device's {'time' if is_timed else 'memory'}"
-    return Grid(title, ["placement", "device", "load"], [*["time"] * is_timed, "memory", "tables"], rows)
+    all_loads = [placement.device_seconds if is_timed else placement.device_bytes for placement in placements]
+    largest_load = max(map(max, all_loads))
+    rows = []
+    for placement, loads in zip(placements, all_loads, strict=True):
+        device_bytes = placement.device_bytes
+        for device, load in enumerate(loads):
+            name = placement.name if device == 0 else ""
+            row = [name, str(device), "█" * math.ceil(_BAR_WIDTH * load / largest_load)]
+            if is_timed:
+                row.append(format_seconds(load))
+            row += [format_bytes(device_bytes[device]), str(placement.device_of.count(device))]
+            rows.append(row)
+    labels = ["placement", "device", "load"]
+    if is_timed:
+        return Grid("Each device's time", labels, ["time", "memory", "tables"], rows)
+    return Grid("Each device's memory", labels, ["memory", "tables"], rows)
 
 
 def _tables_by_device(placements: Sequence[Placement]) -> BulletList:
@@ -97,31 +108,44 @@ def _tables_by_device(placements: Sequence[Placement]) -> BulletList:
     return BulletList("Each device's tables, by their numbers in the trace", items)
 
 
-def outline(by_task: Sequence[Sequence[Placement]], how: str) -> Iterator[Part]:
+def outline(by_task: Sequence[Sequence[Placement]], method: str) -> Iterator[Part]:
     for placements in by_task:
         task = placements[0].task
         title = f"{task.name}, {plural(len(task.tables), 'table')} on {plural(task.devices, 'device')}"
         if placements[0].seconds:
-            yield from (Heading(f"{title}: {_conclusion(placements)}"), _comparison(placements))
+            yield Heading(f"{title}: {_conclusion(placements)}")
+            yield _comparison(placements)
         else:
             yield Heading(title)
-        yield from (_devices(placements), _tables_by_device(placements), "")
-    yield how
+        yield _devices(placements)
+        yield _tables_by_device(placements)
+        yield ""
+    yield method
 
 
 def _entry(placement: Placement, others: Sequence[Placement]) -> dict[str, Any]:
     task = placement.task
-    entry = {"task": task.name, "devices": task.devices, "placement": placement.name, "device_of": placement.device_of}
-    entry["device_bytes"] = placement.device_bytes
-    entry["tables"] = list(task.numbers)
-    entry["dims"] = [table.dim for table in task.tables]
+    entry = {
+        "task": task.name,
+        "devices": task.devices,
+        "placement": placement.name,
+        "device_of": placement.device_of,
+        "device_bytes": placement.device_bytes,
+        "tables": list(task.numbers),
+        "dims": [table.dim for table in task.tables],
+    }
     if placement.seconds:
-        seconds = placement.device_seconds
         base = _baseline(others)
-        entry |= {"device_seconds": seconds, "seconds": max(seconds), "balance": min(seconds) / max(seconds)}
-        entry |= {"against": base.name, **ratio_of(placement, base)._asdict()}
+        entry |= {
+            "device_seconds": placement.device_seconds,
+            "seconds": _slowest(placement),
+            "balance": _balance(placement),
+            "against": base.name,
+            **ratio_of(placement, base)._asdict(),
+        }
     return entry
 
 
 def to_json(by_task: Sequence[Sequence[Placement]]) -> str:
-    return json.dumps({"format": 1, "placements": [_entry(own, task) for task in by_task for own in task]}) + "\n"
+    entries = [_entry(placement, placements) for placements in by_task for placement in placements]
+    return json.dumps({"format": 1, "placements": entries}) + "\n"

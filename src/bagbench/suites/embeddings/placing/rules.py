@@ -1,114 +1,165 @@
-"""A rule gives each table a device. The greedy ones are AutoShard's (Zha et al., KDD 2022)."""
+"""A rule gives each table a device. The greedy ones are AutoShard's (Zha et al., KDD 2022).
 
-import itertools
-from collections.abc import Sequence
+A table's position is its index in the list of tables, and `device_of` has the device for each position. `cap` is the
+most bytes that one device may hold. `values.py` names the rules.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-GREEDY = ("dim_greedy", "size_greedy", "lookup_greedy")
-RULES = ("round_robin", "random", *GREEDY, "measured")
+# Both constants are choices.
 _LEAST_GAIN = 1e-3  # A smaller share of the busiest device's cost is far below what can be measured.
 _DOUBT = 0.1  # Among others in a layer, a table costs about this much more or less than alone.
 
+_NO_PARTNER = -1
+
 
 class TableToPlace(NamedTuple):
-    size: int  # It is in bytes.
+    size: int  # In bytes.
     dim: int
     pooling_factor: float
-    seconds: float = 0.0  # Only the rule `measured` needs this.
+    seconds: float = 0.0  # Only the rule `measured` needs a table's time.
 
 
 class NoRoom(Exception):
-    """The table at this position fits on no device."""
+    def __init__(self, position: int) -> None:
+        super().__init__(position)
+        self.position = position  # The table that fits on no device.
+
+
+class _TableMove(NamedTuple):
+    """A table leaves the busiest device for `device`, and a partner from there may take its place."""
+
+    slower_seconds: float  # The time of the slower of the two devices afterwards. The best move sorts first.
+    position: int
+    partner: int
+    device: int
+
+
+def positions_on(device: int, device_of: Sequence[int]) -> list[int]:
+    return [position for position in range(len(device_of)) if device_of[position] == device]
 
 
 def loads(values: Sequence[float], device_of: Sequence[int], devices: int) -> list[float]:
-    return [sum(own for own, at in zip(values, device_of, strict=True) if at == device) for device in range(devices)]
+    """Add up the values of each device's tables."""
+    return [sum(values[position] for position in positions_on(device, device_of)) for device in range(devices)]
 
 
-def _with_room(sizes: Sequence[float], table: TableToPlace, place: int, cap: float) -> list[int]:
-    if not (found := [device for device, size in enumerate(sizes) if size + table.size <= cap]):
-        raise NoRoom(place)
-    return found
+def _devices_with_room(sizes: Sequence[float], table: TableToPlace, position: int, cap: float) -> list[int]:
+    devices = [device for device, size in enumerate(sizes) if size + table.size <= cap]
+    if not devices:
+        raise NoRoom(position)
+    return devices
 
 
 def _greedy(tables: Sequence[TableToPlace], costs: Sequence[float], devices: int, cap: float) -> list[int]:
+    """Give each table, the dearest first, to the device that has the least cost so far."""
     device_of = [0] * len(tables)
     spent = [0.0] * devices
     sizes = [0] * devices
-    for place in sorted(range(len(tables)), key=lambda own: (costs[own], tables[own].size, own), reverse=True):
-        device = min(_with_room(sizes, tables[place], place, cap), key=lambda own: (spent[own], sizes[own]))
-        device_of[place] = device
-        spent[device] += costs[place]
-        sizes[device] += tables[place].size
+    by_cost = sorted(range(len(tables)), key=lambda position: (costs[position], tables[position].size))
+    for position in reversed(by_cost):
+        candidates = _devices_with_room(sizes, tables[position], position, cap)
+        device = min(candidates, key=lambda candidate: (spent[candidate], sizes[candidate]))
+        device_of[position] = device
+        spent[device] += costs[position]
+        sizes[device] += tables[position].size
     return device_of
 
 
 def _in_order(
     tables: Sequence[TableToPlace], devices: int, cap: float, random: np.random.RandomState | None
 ) -> list[int]:
+    """Give each table to a random device with room, or without `random` to the next one in turn."""
     device_of = []
     sizes = [0] * devices
-    for place, table in enumerate(tables):
-        free = _with_room(sizes, table, place, cap)
-        device_of.append(
-            free[random.randint(len(free))] if random else min(free, key=lambda own: (own - place) % devices)
-        )
-        sizes[device_of[-1]] += table.size
+    for position, table in enumerate(tables):
+        candidates = _devices_with_room(sizes, table, position, cap)
+        if random:
+            device = candidates[random.randint(len(candidates))]
+        else:
+            device = min(candidates, key=lambda candidate: (candidate - position) % devices)
+        device_of.append(device)
+        sizes[device] += table.size
     return device_of
 
 
-def _relieve_busiest(
-    tables: Sequence[TableToPlace], device_of: list[int], devices: int, cap: float, doubt: float = 0
-) -> bool:
-    """Make the move or swap that helps the busiest device most, and tell whether there was one.
+def _partners(
+    tables: Sequence[TableToPlace], device_of: Sequence[int], devices: int, busiest: int
+) -> Iterator[tuple[int, int, TableToPlace]]:
+    """Yield each other device with the position of each of its tables. A plain move is a swap with an empty table."""
+    for device in range(devices):
+        if device != busiest:
+            yield device, _NO_PARTNER, TableToPlace(size=0, dim=0, pooling_factor=0)
+            for position in positions_on(device, device_of):
+                yield device, position, tables[position]
 
-    The cost of a table that moves may be off by the share `doubt`, which favours moving cheap ones.
-    """
+
+def _best_move(
+    tables: Sequence[TableToPlace], device_of: Sequence[int], devices: int, cap: float, doubt: float
+) -> _TableMove | None:
+    """Return the move or swap that helps the busiest device most, if any helps."""
     spent = loads([table.seconds for table in tables], device_of, devices)
     sizes = loads([table.size for table in tables], device_of, devices)
     busiest = int(np.argmax(spent))
-    leaving = [place for place, device in enumerate(device_of) if device == busiest]
-    coming = [(place, device, tables[place]) for place, device in enumerate(device_of) if device != busiest]
-    coming += [(-1, device, TableToPlace(0, 0, 0)) for device in range(devices) if device != busiest]
-    options = []
-    for place, (other, device, table) in itertools.product(leaving, coming):
-        seconds = tables[place].seconds - table.seconds
-        size = tables[place].size - table.size
-        if max(sizes[device] + size, sizes[busiest] - size) <= cap:
-            risk = doubt * (tables[place].seconds + table.seconds)
-            options.append((max(spent[busiest] - seconds, spent[device] + seconds) + risk, place, other, device))
-    if not options or min(options)[0] >= spent[busiest] * (1 - _LEAST_GAIN):
-        return False
-    _, place, other, device = min(options)
-    device_of[place] = device
-    if other >= 0:
-        device_of[other] = busiest
-    return True
+    leaving = positions_on(busiest, device_of)
+    moves = []
+    for device, partner, partner_table in _partners(tables, device_of, devices, busiest):
+        for position in leaving:
+            table = tables[position]
+            moved_bytes = table.size - partner_table.size
+            if max(sizes[device] + moved_bytes, sizes[busiest] - moved_bytes) > cap:
+                continue
+            moved_seconds = table.seconds - partner_table.seconds
+            slower_seconds = max(spent[busiest] - moved_seconds, spent[device] + moved_seconds)
+            risk = doubt * (table.seconds + partner_table.seconds)
+            moves.append(_TableMove(slower_seconds + risk, position, partner, device))
+    best = min(moves, default=None)
+    if best is None or best.slower_seconds >= spent[busiest] * (1 - _LEAST_GAIN):
+        return None
+    return best
 
 
-def place(
-    rule: str, tables: Sequence[TableToPlace], devices: int, cap: float = float("inf"), seed: int = 0
+def _balanced(
+    tables: Sequence[TableToPlace], start: Sequence[int], devices: int, cap: float, doubt: float = 0
 ) -> list[int]:
-    """Return each table's device. No device gets more than `cap` bytes."""
-    if rule in ("round_robin", "random"):
-        return _in_order(tables, devices, cap, np.random.RandomState(seed) if rule == "random" else None)
-    costs: dict[str, Sequence[float]] = {
+    """Relieve the busiest device until no move helps.
+
+    The cost of a table that moves may be off by the share `doubt`, which favours moving cheap ones.
+    """
+    device_of = list(start)
+    while move := _best_move(tables, device_of, devices, cap, doubt):
+        if move.partner != _NO_PARTNER:
+            device_of[move.partner] = device_of[move.position]
+        device_of[move.position] = move.device
+    return device_of
+
+
+def _by_measured_times(tables: Sequence[TableToPlace], devices: int, cap: float) -> list[int]:
+    try:
+        start = _greedy(tables, [table.seconds for table in tables], devices, cap)
+    except NoRoom:
+        start = _greedy(tables, [table.size for table in tables], devices, cap)
+    return _balanced(tables, start, devices, cap)
+
+
+def place(rule: str, tables: Sequence[TableToPlace], devices: int, cap: float = math.inf, seed: int = 0) -> list[int]:
+    """Return each table's device, or raise NoRoom."""
+    if rule == "round_robin":
+        return _in_order(tables, devices, cap, random=None)
+    if rule == "random":
+        return _in_order(tables, devices, cap, np.random.RandomState(seed))
+    if rule == "measured":
+        return _by_measured_times(tables, devices, cap)
+    costs_by_rule: dict[str, Sequence[float]] = {
         "dim_greedy": [table.dim for table in tables],
         "size_greedy": [table.size for table in tables],
         "lookup_greedy": [table.dim * table.pooling_factor for table in tables],
-        "measured": [table.seconds for table in tables],
     }
-    try:
-        device_of = _greedy(tables, costs[rule], devices, cap)
-    except NoRoom:
-        if rule != "measured":
-            raise
-        device_of = _greedy(tables, costs["size_greedy"], devices, cap)
-    while rule == "measured" and _relieve_busiest(tables, device_of, devices, cap):
-        pass
-    return device_of
+    return _greedy(tables, costs_by_rule[rule], devices, cap)
 
 
 def corrected(
@@ -116,11 +167,8 @@ def corrected(
 ) -> list[int]:
     """Balance a placement again, now that each device's whole layer has taken these `seconds`."""
     expected = loads([table.seconds for table in tables], device_of, len(seconds))
-    better = list(device_of)
     scaled = [
-        table._replace(seconds=table.seconds * seconds[at] / expected[at]) if table.seconds else table
-        for table, at in zip(tables, device_of, strict=True)
+        table._replace(seconds=table.seconds * seconds[device] / expected[device]) if table.seconds else table
+        for table, device in zip(tables, device_of, strict=True)
     ]
-    while _relieve_busiest(scaled, better, len(seconds), cap, _DOUBT):
-        pass
-    return better
+    return _balanced(scaled, device_of, len(seconds), cap, _DOUBT)
