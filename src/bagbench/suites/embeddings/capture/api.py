@@ -1,4 +1,4 @@
-"""These are the two ways to capture: around a block of code, and around a whole script."""
+"""The two ways to capture: around a block of code, and around a whole script."""
 
 import os
 import signal
@@ -15,7 +15,7 @@ from bagbench.scratch import scratch_folder
 from bagbench.suites.embeddings.capture.journal import read_journal
 from bagbench.units import plural
 
-_GRACE_SECONDS = 2  # Ctrl-C at a terminal reaches the script too, and it gets this long to end by itself.
+_GRACE_SECONDS = 2  # A choice. Ctrl-C at a terminal reaches the script too, which gets this long to end by itself.
 _WINDOWS_CTRL_C = 0xC000013A  # Windows gives this status to a process that Ctrl-C ended.
 _NOTHING_SEEN = (
     "Capture sees eager calls of torch's embedding and embedding_bag in the script's own process. It does not see "
@@ -36,20 +36,21 @@ def _conclude(journal: Path, path: Path, trace: bool) -> bool:
     from bagbench.suites.embeddings.capture.writing import write_sweep
 
     seen = read_journal(journal)
-    (blocks, unexpressed) = blocks_of(seen, trace)
-    calls = sum(own.tally.calls for own in seen.calls.values())
+    blocks, unexpressed = blocks_of(seen, trace)
     lacking = dict.fromkeys(remark for block in blocks for remark in block.remarks if "cannot" in remark)
     for text in (*unexpressed, *lacking):
         print(f"Warning: {text}", file=sys.stderr)
-    if blocks:
-        write_sweep(path, blocks, unexpressed, calls)
-        tables = {name for own in blocks for name in own.tables}
-        cases = sum(len(own.axes["phase"]) for own in blocks)
-        counts = f"{plural(calls, 'call')} on {plural(len(tables), 'table')} as {plural(cases, 'case')}"
-        print(f"Captured {counts} in {path}", file=sys.stderr)
-    else:
+    if not blocks:
         print(f"No call was captured, so {path.name} was not written. {_NOTHING_SEEN}", file=sys.stderr)
-    return bool(blocks)
+        return False
+
+    call_count = sum(calls.tally.calls for calls in seen.calls.values())
+    write_sweep(path, blocks, unexpressed, call_count)
+    table_count = len({name for block in blocks for name in block.tables})
+    case_count = sum(len(block.axes["phase"]) for block in blocks)
+    counts = f"{plural(call_count, 'call')} on {plural(table_count, 'table')} as {plural(case_count, 'case')}"
+    print(f"Captured {counts} in {path}", file=sys.stderr)
+    return True
 
 
 @contextmanager
@@ -64,7 +65,8 @@ def capture(path: str | os.PathLike[str], *, steps: int | None = None, trace: bo
 
     if steps is not None and (not isinstance(steps, int) or steps < 1):
         raise InputError(f"steps is {steps!r}. Give a whole number from 1, or leave it out.")
-    ensure_writable(target := expand_home(os.fspath(path)).absolute())
+    target = expand_home(os.fspath(path)).absolute()
+    ensure_writable(target)
     with _journal() as journal:
         is_concluded = False
 

@@ -33,17 +33,31 @@ class SeenLookup(NamedTuple):
 
     @property
     def bags(self) -> int:
-        return 1 if self.offsets is None else self.offsets.numel() - self.axes["include_last_offset"]
+        if self.offsets is None:
+            return 1
+        if self.axes["include_last_offset"]:
+            return self.offsets.numel() - 1
+        return self.offsets.numel()
 
 
-# These two functions take the arguments of torch's own, by the same names.
+# `of_embedding` and `of_embedding_bag` take the arguments of torch's functions, by the same names.
 def of_embedding(
     weight: Any, indices: Any, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False
 ) -> SeenLookup:
-    axes = {"op": "embedding", "padding_idx": None if padding_idx < 0 else padding_idx, "sparse": sparse}
-    return SeenLookup(
-        weight, indices, {**axes, "scale_grad_by_freq": scale_grad_by_freq, "inference": not weight.requires_grad}
-    )
+    axes = {
+        "op": "embedding",
+        "padding_idx": None if padding_idx < 0 else padding_idx,
+        "sparse": sparse,
+        "scale_grad_by_freq": scale_grad_by_freq,
+        "inference": not weight.requires_grad,
+    }
+    return SeenLookup(weight, indices, axes)
+
+
+def _kind_of_weights(per_sample_weights: Any) -> str:
+    if per_sample_weights is None:
+        return "none"
+    return "learned" if per_sample_weights.requires_grad else "fixed"
 
 
 def of_embedding_bag(
@@ -57,14 +71,15 @@ def of_embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> SeenLookup:
-    is_learned = per_sample_weights is not None and per_sample_weights.requires_grad
+    kind_of_weights = _kind_of_weights(per_sample_weights)
+    is_learned = kind_of_weights == "learned"
     axes = {
         "op": "embedding_bag",
         "mode": _MODES[mode],
         "include_last_offset": include_last_offset,
         "padding_idx": padding_idx,
         "scale_grad_by_freq": scale_grad_by_freq,
-        "per_sample_weights": "learned" if is_learned else "none" if per_sample_weights is None else "fixed",
+        "per_sample_weights": kind_of_weights,
         "sparse": sparse,
         "inference": not weight.requires_grad and not is_learned,
         "frozen": not weight.requires_grad and is_learned,
@@ -78,23 +93,29 @@ def layout_of(tensor: torch.Tensor) -> str:
         return "contiguous"
     if not any(strides):
         return "expanded"
-    return "sliced" if strides[-1] == 1 else "transposed" if 1 in strides else "strided"
+    if strides[-1] == 1:
+        return "sliced"
+    return "transposed" if 1 in strides else "strided"
 
 
 def _module_frame(caller: FrameType) -> FrameType | None:
-    return caller.f_back if caller.f_code in _FUNCTIONS and caller.f_back and caller.f_back.f_code in _MODULES else None
+    """Return the frame of the Embedding or EmbeddingBag that made this call, if one did."""
+    outer = caller.f_back
+    if caller.f_code in _FUNCTIONS and outer and outer.f_code in _MODULES:
+        return outer
+    return None
 
 
 def all_axes(lookup: SeenLookup, caller: FrameType) -> dict[str, Any]:
     """torch.nn.functional applies `max_norm` itself, so that is read from its frame."""
     table = lookup.table
-    given = caller.f_locals if caller.f_code in _FUNCTIONS else {}
+    arguments = caller.f_locals if caller.f_code in _FUNCTIONS else {}
     return {
         **lookup.axes,
         "rows": table.shape[0],
         "dim": table.shape[1],
-        "max_norm": given.get("max_norm"),
-        "norm_type": given["norm_type"] if given.get("max_norm") else 2,
+        "max_norm": arguments.get("max_norm"),
+        "norm_type": arguments["norm_type"] if arguments.get("max_norm") else 2,
         "dtype": str(table.dtype).removeprefix("torch."),
         "index_dtype": str(lookup.ids.dtype).removeprefix("torch."),
         "table_layout": layout_of(table),
@@ -108,9 +129,10 @@ def all_axes(lookup: SeenLookup, caller: FrameType) -> dict[str, Any]:
 def sample_of(lookup: SeenLookup, caller: FrameType) -> Sample:
     ids = lookup.ids.cpu().numpy()
     if lookup.offsets is None:
-        return Sample(ids, None, False)
+        return Sample(ids, offsets=None, is_2d=False)
     offsets = lookup.offsets.cpu().numpy()
-    offsets = offsets if lookup.axes["include_last_offset"] else np.append(offsets, ids.size)
+    if not lookup.axes["include_last_offset"]:
+        offsets = np.append(offsets, ids.size)
     # 2-D ids arrive here flattened. A module still knows, and otherwise the tensor that they are a view of tells.
     if module := _module_frame(caller):
         is_2d = module.f_locals["offsets"] is None
@@ -120,6 +142,14 @@ def sample_of(lookup: SeenLookup, caller: FrameType) -> Sample:
     return Sample(ids, offsets, is_2d)
 
 
+def _axis_value_of(optimizer: torch.optim.Optimizer) -> str | None:
+    """A subclass counts as the optimizer that it derives from."""
+    for base in type(optimizer).__mro__:
+        if base.__name__ in _OPTIMIZERS:
+            return _OPTIMIZERS[base.__name__]
+    return None
+
+
 def update_of(table: str, optimizer: torch.optim.Optimizer, group: Mapping[str, Any]) -> Update:
-    value = next((_OPTIMIZERS[own.__name__] for own in type(optimizer).__mro__ if own.__name__ in _OPTIMIZERS), None)
-    return Update(table, type(optimizer).__name__, value, ", ".join(filter(group.get, _OPTIMIZER_OPTIONS)))
+    differences = ", ".join(option for option in _OPTIMIZER_OPTIONS if group.get(option))
+    return Update(table, type(optimizer).__name__, _axis_value_of(optimizer), differences)

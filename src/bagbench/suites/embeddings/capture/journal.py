@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-_KEPT_SAMPLES = 4  # The latest few show how far ids repeat between calls.
+_KEPT_SAMPLES = 4  # A choice: the latest few show how far ids repeat between calls.
 
 
 class CallKind(NamedTuple):
@@ -21,14 +21,27 @@ class CallKind(NamedTuple):
 
 
 class Tally(NamedTuple):
-    calls: int
-    lookups: int  # This and `bags` are sums over the calls.
-    bags: int
+    """`lookups` and `bags` are sums over the calls."""
+
+    calls: int = 0
+    lookups: int = 0
+    bags: int = 0
+
+    @property
+    def mean_lookups(self) -> float:
+        return self.lookups / self.calls
+
+    @property
+    def mean_bags(self) -> float:
+        return self.bags / self.calls
+
+    def plus(self, other: "Tally") -> "Tally":
+        return Tally(self.calls + other.calls, self.lookups + other.lookups, self.bags + other.bags)
 
 
 class Sample(NamedTuple):
-    ids: NDArray[Any]  # They have the call's shape.
-    offsets: NDArray[Any] | None  # There is one more than there are bags.
+    ids: NDArray[Any]  # In the call's shape.
+    offsets: NDArray[Any] | None  # One more than there are bags.
     is_2d: bool
 
 
@@ -38,9 +51,9 @@ class Gradient(NamedTuple):
 
 class Update(NamedTuple):
     table: str
-    optimizer: str  # This is the name of its class.
-    axis_value: str | None
-    differences: str
+    optimizer: str  # The name of its class.
+    axis_value: str | None  # None if a sweep has no such optimizer.
+    differences: str  # The options that it sets and a sweep cannot.
 
 
 class Unexpressed(NamedTuple):
@@ -52,9 +65,9 @@ Record = Tally | Sample | Gradient | Update | Unexpressed
 
 @dataclass
 class Calls:
-    tally: Tally = field(default_factory=lambda: Tally(0, 0, 0))
+    tally: Tally = field(default_factory=Tally)
     samples: list[Sample] = field(default_factory=list)
-    grad_layout: str | None = None  # It stays None unless a backward pass reached one of the samples.
+    grad_layout: str | None = None  # None unless a backward pass reached one of the samples.
 
 
 @dataclass
@@ -78,7 +91,9 @@ def read_journal(path: Path) -> Seen:
                 if isinstance(record, Tally):
                     seen.calls[kind].tally = record
                 elif isinstance(record, Sample):
-                    seen.calls[kind].samples = [*seen.calls[kind].samples, record][-_KEPT_SAMPLES:]
+                    samples = seen.calls[kind].samples
+                    samples.append(record)
+                    del samples[:-_KEPT_SAMPLES]
                 elif isinstance(record, Gradient):
                     seen.calls[kind].grad_layout = record.layout
                 elif isinstance(record, Update):

@@ -1,4 +1,4 @@
-"""This script runs a user's script or module as `python` would, and watches it once it has imported torch.
+"""Runs a user's script or module as `python` would, and watches it once it has imported torch.
 
 Until then it loads neither torch nor numpy, because a script may set variables that they read on import.
 """
@@ -16,16 +16,18 @@ from bagbench.lifetime import tie_to_parent
 
 
 class _AfterTorch:
-    """This finder lets the others find torch, and starts the watcher once it has loaded."""
+    """A finder of modules that lets the other finders find torch, and starts the watcher once it has loaded."""
 
     def __init__(self, journal: Path, steps: int | None, stack: ExitStack) -> None:
         self._journal = journal
         self._steps = steps
         self._stack = stack
 
-    def find_spec(self, name: str, *place: Any) -> importlib.machinery.ModuleSpec | None:
-        finders = [finder for finder in sys.meta_path if finder is not self] if name == "torch" else []
-        spec = next(filter(None, (finder.find_spec(name, *place) for finder in finders)), None)
+    def find_spec(self, name: str, *arguments: Any) -> importlib.machinery.ModuleSpec | None:
+        if name != "torch":
+            return None
+        specs = (finder.find_spec(name, *arguments) for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, specs), None)
         if spec and spec.loader:
             load = spec.loader.exec_module
 
@@ -67,6 +69,7 @@ def _run_module(name: str) -> None:
 def main() -> None:
     _, command_pid, journal, steps, kind, program, *arguments = sys.argv
     tie_to_parent(int(command_pid))
+    step_limit = int(steps) or None
     is_module = kind == "module"
     sys.argv = ["-m" if is_module else program, *arguments]
     if not getattr(sys.flags, "safe_path", False):
@@ -75,15 +78,15 @@ def main() -> None:
         if "torch" in sys.modules:  # A sitecustomize may have imported it.
             from bagbench.suites.embeddings.capture.watcher import watching
 
-            stack.enter_context(watching(Path(journal), int(steps) or None))
-        sys.meta_path.insert(0, _AfterTorch(Path(journal), int(steps) or None, stack))
+            stack.enter_context(watching(Path(journal), step_limit))
+        sys.meta_path.insert(0, _AfterTorch(Path(journal), step_limit, stack))
         try:
             if is_module:
                 _run_module(program)
             else:
                 runpy.run_path(program, run_name="__main__")
         except BaseException as error:
-            if type(error).__name__ != "EnoughSteps":
+            if type(error).__name__ != "EnoughSteps":  # Importing the class would import torch.
                 raise
 
 

@@ -20,8 +20,9 @@ def _frames(frame: FrameType | None) -> Iterator[FrameType]:
 
 def _line(frame: FrameType) -> str:
     """Leave the folder out, since the sweep may be published."""
-    own = next((own for own in _frames(frame) if not own.f_code.co_filename.startswith(_TORCH)), frame)
-    return f"{Path(own.f_code.co_filename).name}:{own.f_lineno}"
+    outside_torch = (outer for outer in _frames(frame) if not outer.f_code.co_filename.startswith(_TORCH))
+    caller = next(outside_torch, frame)
+    return f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"
 
 
 def _copied_leaf(table: torch.Tensor) -> torch.Tensor | None:
@@ -48,7 +49,7 @@ def _owner(table: torch.Tensor) -> torch.Tensor:
 
 
 class TableNames:
-    """It keeps no table alive."""
+    """Remembers each table's name, without keeping the table alive."""
 
     def __init__(self) -> None:
         self._names: dict[int, str] = {}
@@ -63,8 +64,9 @@ class TableNames:
 
     def _search_models(self, table: torch.Tensor, frame: FrameType) -> None:
         """Go from the outermost module that is running, and name all its parameters at once."""
-        methods = [own for own in _frames(frame) if own.f_code.co_varnames[:1] == ("self",)]
-        for model in (own.f_locals.get("self") for own in reversed(methods)):
+        methods = [outer for outer in _frames(frame) if outer.f_code.co_varnames[:1] == ("self",)]
+        for method in reversed(methods):
+            model = method.f_locals.get("self")
             is_bare = type(model) in (torch.nn.Embedding, torch.nn.EmbeddingBag)
             if isinstance(model, torch.nn.Module) and not is_bare and not self.known(table):
                 for path, parameter in model.named_parameters():

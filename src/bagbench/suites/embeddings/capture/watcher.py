@@ -24,19 +24,34 @@ from bagbench.suites.embeddings.capture import calls
 from bagbench.suites.embeddings.capture.journal import CallKind, Gradient, Record, Tally, Unexpressed, encode
 from bagbench.suites.embeddings.capture.naming import TableNames
 
-_MOST_KINDS = 8192  # A table whose shape changes in every step must not make the watcher grow.
+_MOST_KINDS = 8192  # A choice. A table whose shape changes in every step must not make the watcher grow.
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _COMPILED_TYPES = ("FakeTensor", "FunctionalTensor")
 _STAND_INS: list[object] = []  # TorchScript knows them by their addresses, so they must never be freed.
 
 
 class EnoughSteps(BaseException):
-    """It is no Exception, so that the script's own handlers let it pass."""
+    """Ends the script. As a BaseException, it passes the script's own handlers."""
 
 
 def _has_other_ranks() -> bool:
     distributed = torch.distributed
     return distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1
+
+
+def _any_optimizer_exists() -> bool:
+    """isinstance would ask each object for its `__class__`, which a proxy may answer by running code."""
+    return any(issubclass(type(item), torch.optim.Optimizer) for item in gc.get_objects())
+
+
+def _why_unreadable(lookup: calls.SeenLookup) -> str | None:
+    for tensor in (lookup.table, lookup.ids):
+        type_name = type(tensor).__name__
+        if type_name in _COMPILED_TYPES:
+            return "Some calls were left out, because they ran under torch.compile, so capture an eager run."
+        if type(tensor) not in _PLAIN_TYPES:
+            return f"Some calls were left out, because they ran on a {type_name}."
+    return None
 
 
 class Watcher:
@@ -50,26 +65,27 @@ class Watcher:
         self._process = os.getpid()
         self._thread = threading.get_ident()
         self._tallies: dict[CallKind, Tally] = {}
-        self._said: set[str] = set()
+        self._unexpressed: set[str] = set()
         # Each optimizer has taken this many steps, and was searched when there were this many kinds of call.
         self._optimizers: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()
         self._table_calls: dict[str, int] = {}
-        self._has_optimizer = self._has_enough = False
+        self._has_optimizer = False
+        self._has_enough = False
 
     def _write(self, kind: CallKind | None, *records: Record) -> None:
         if os.getpid() == self._process and not self._journal.closed:  # A data loader's fork has the file too.
             self._journal.write(encode(kind, *records))
 
     def _cannot_express(self, text: str) -> None:
-        if text not in self._said and len(self._said) < _MOST_KINDS:
-            self._said.add(text)
+        if text not in self._unexpressed and len(self._unexpressed) < _MOST_KINDS:
+            self._unexpressed.add(text)
             self._write(None, Unexpressed(text))
 
     def _count_step_without_optimizer(self, table: str) -> None:
         """In a script without an optimizer, a step is one call of its busiest table."""
         self._table_calls[table] = self._table_calls.get(table, 0) + 1
         if self._steps and not self._has_optimizer and self._table_calls[table] > self._steps:
-            self._has_optimizer = any(issubclass(type(own), torch.optim.Optimizer) for own in gc.get_objects())
+            self._has_optimizer = _any_optimizer_exists()
             self._has_enough = not self._has_optimizer
 
     def _sample(self, kind: CallKind, lookup: calls.SeenLookup, output: torch.Tensor, caller: FrameType) -> None:
@@ -82,9 +98,8 @@ class Watcher:
             output.grad_fn.register_prehook(see_gradient)
 
     def _see(self, lookup: calls.SeenLookup, output: torch.Tensor, caller: FrameType) -> None:
-        if odd := next((type(own).__name__ for own in lookup[:2] if type(own) not in _PLAIN_TYPES), None):
-            what = "under torch.compile, so capture an eager run" if odd in _COMPILED_TYPES else f"on a {odd}"
-            return self._cannot_express(f"Some calls were left out, because they ran {what}.")
+        if reason := _why_unreadable(lookup):
+            return self._cannot_express(reason)
         table = self._names.of(lookup.table, caller)
         lookups = lookup.ids.numel()
         bags = lookup.bags
@@ -92,16 +107,16 @@ class Watcher:
             return self._cannot_express(f"{table}: its calls without any ids were left out.")
         if lookup.table.is_cuda and torch.cuda.is_current_stream_capturing():
             return self._cannot_express(f"{table}: its calls inside a CUDA graph were left out.")
-        size = round(2 * math.log2(lookups)), round(math.log2(bags))
+        size = round(2 * math.log2(lookups)), round(math.log2(bags))  # Steps of half an octave, and of an octave.
         kind = CallKind(table, tuple(calls.all_axes(lookup, caller).items()), size)
         if kind not in self._tallies and len(self._tallies) >= _MOST_KINDS:
             return self._cannot_express(f"Only the first {_MOST_KINDS:,} kinds of call were kept.")
         self._is_among_ranks = self._is_among_ranks or _has_other_ranks()
         self._count_step_without_optimizer(table)
         if not self._has_enough:
-            count, all_lookups, all_bags = self._tallies.get(kind, (0, 0, 0))
-            self._tallies[kind] = Tally(count + 1, all_lookups + lookups, all_bags + bags)
-            if count & (count + 1) == 0:  # Only the calls 1, 2, 4, 8 and so on are copied.
+            tally = self._tallies.get(kind, Tally()).plus(Tally(1, lookups, bags))
+            self._tallies[kind] = tally
+            if tally.calls.bit_count() == 1:  # Only the calls 1, 2, 4, 8 and so on are copied.
                 self._sample(kind, lookup, output, caller)
         return None
 
@@ -115,7 +130,8 @@ class Watcher:
                     output = result[0] if isinstance(result, tuple) else result
                     self._see(read(*arguments, **options), output, sys._getframe(1))
                 except Exception as error:  # No fault of the watcher's may reach the script.
-                    self._cannot_express(f"Some calls could not be read: {str(error).partition(chr(10))[0][:150]}")
+                    first_line = str(error).partition("\n")[0]
+                    self._cannot_express(f"Some calls could not be read: {first_line[:150]}")
             if self._has_enough and (os.getpid(), threading.get_ident()) == (self._process, self._thread):
                 self._stop()
             return result
@@ -138,14 +154,21 @@ class Watcher:
         if torch.compiler.is_dynamo_compiling() or self._is_finished:
             return
         self._is_among_ranks = self._is_among_ranks or _has_other_ranks()
-        steps, kinds = self._optimizers.get(optimizer, (0, 0))
-        self._optimizers[optimizer] = (steps + 1, len(self._tallies))
+        steps, kinds_at_last_step = self._optimizers.get(optimizer, (0, 0))
+        steps += 1
+        self._optimizers[optimizer] = (steps, len(self._tallies))
         self._has_optimizer = True
-        self._has_enough |= steps + 1 == self._steps
-        for group in optimizer.param_groups if kinds != len(self._tallies) else []:
-            for name in filter(None, map(self._names.known, group["params"])):
-                if name in self._table_calls:
-                    self._write(None, calls.update_of(name, optimizer, group))
+        if steps == self._steps:
+            self._has_enough = True
+        if kinds_at_last_step != len(self._tallies):  # Only a new kind of call can bring a new table.
+            self._write_updates(optimizer)
+
+    def _write_updates(self, optimizer: torch.optim.Optimizer) -> None:
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                table = self._names.known(parameter)
+                if table and table in self._table_calls:
+                    self._write(None, calls.update_of(table, optimizer, group))
 
     def finish(self) -> None:
         self._is_finished = True
@@ -160,9 +183,11 @@ def watching(journal: Path, steps: int | None, on_recording_end: Callable[[], No
         watcher = Watcher(file, steps, on_recording_end)
         undo.callback(watcher.finish)
         for name, read in (("embedding", calls.of_embedding), ("embedding_bag", calls.of_embedding_bag)):
-            _STAND_INS.append(stand_in := watcher.stand_in(getattr(torch, name), read))
+            real = getattr(torch, name)
+            stand_in = watcher.stand_in(real, read)
+            _STAND_INS.append(stand_in)
             _register_builtin(stand_in, f"aten::{name}")  # Otherwise torch.jit.script would fail on the model.
-            undo.callback(setattr, torch, name, getattr(torch, name))
+            undo.callback(setattr, torch, name, real)
             setattr(torch, name, stand_in)
         undo.enter_context(register_optimizer_step_post_hook(watcher.see_step))
         yield

@@ -13,10 +13,13 @@ from bagbench.suites.embeddings.capture.journal import Sample
 from bagbench.suites.embeddings.traces.saving import ListsOfTensors
 from bagbench.units import plural
 
+_COMMENT_WIDTH = 116  # A choice, which keeps a line within 120 columns.
+
 
 def _comment(text: str) -> list[str]:
     """A module's name is the user's text, and must not end the comment."""
-    return [f"# {line}" for line in textwrap.wrap("".join(own if own.isprintable() else " " for own in text), 116)]
+    printable = "".join(character if character.isprintable() else " " for character in text)
+    return [f"# {line}" for line in textwrap.wrap(printable, _COMMENT_WIDTH)]
 
 
 def _value(value: object) -> str:
@@ -24,7 +27,9 @@ def _value(value: object) -> str:
         return f"[{list(value)}]"
     if isinstance(value, list) and len(value) == 1:
         return _value(value[0])
-    return f"{value:_}" if type(value) is int and value >= 10_000 else json.dumps(value, ensure_ascii=False)
+    if type(value) is int and value >= 10_000:
+        return f"{value:_}"
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _write_trace(path: Path, sample: Sample) -> None:
@@ -36,11 +41,15 @@ def _write_trace(path: Path, sample: Sample) -> None:
 
 def _lines(block: Block, all_calls: int) -> Iterator[str]:
     share = f"{plural(block.calls, 'call')}, {100 * block.calls / all_calls:.3g}% of all"
-    yield from ("", *_comment(" ".join([f"{', '.join(block.tables)}: {share}.", *block.remarks])), "[[sweep]]")
+    heading = f"{', '.join(block.tables)}: {share}."
+    yield ""
+    yield from _comment(" ".join([heading, *block.remarks]))
+    yield "[[sweep]]"
     for name, value in block.axes.items():
-        yield f"{name} = {_value(value)}" + "  # So many were seen. More would find colder caches." * (
-            name == "batches"
-        )
+        line = f"{name} = {_value(value)}"
+        if name == "batches":
+            line += "  # So many were seen. More would find colder caches."
+        yield line
 
 
 def write_sweep(path: Path, blocks: list[Block], unexpressed: list[str], all_calls: int) -> None:
@@ -50,5 +59,8 @@ def write_sweep(path: Path, blocks: list[Block], unexpressed: list[str], all_cal
             _write_trace(path.parent / block.axes["trace"], block.sample)
     holds = "Its traces hold the model's own ids." if blocks[0].sample else "It holds no ids and no weights."
     lines = _comment(f"`bagbench capture` wrote this sweep from {plural(all_calls, 'call')}. {holds}")
-    lines += [line for text in unexpressed for line in _comment(text)]
-    write_text(path, "\n".join([*lines, *(line for block in blocks for line in _lines(block, all_calls)), ""]))
+    for text in unexpressed:
+        lines += _comment(text)
+    for block in blocks:
+        lines += _lines(block, all_calls)
+    write_text(path, "\n".join(lines) + "\n")

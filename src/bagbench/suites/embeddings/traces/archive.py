@@ -21,19 +21,24 @@ from numpy.typing import NDArray
 from bagbench.errors import InputError
 from bagbench.suites.embeddings.traces.unpacking import Advance, check_start, gunzip
 
-LARGEST_PICKLE = 8 * 10**6  # This limits the bytes of all that is not the tensors' values. A table takes about 300.
-MOST_REPEATED_VALUES = 2**24  # This limits a tensor that has more values than the file, as one with a stride of 0 can.
+# Both limits are choices.
+LARGEST_PICKLE = 8 * 10**6  # The bytes of all that is not the tensors' values. A table takes about 300.
+MOST_REPEATED_VALUES = 2**24  # For a tensor that has more values than the file, as one with a stride of 0 can.
 
 _STORAGES = {"LongStorage": "<i8", "IntStorage": "<i4"}
 _TOO_MUCH_ELSE = f"it holds over {LARGEST_PICKLE // 10**6} MB that is not tensors. Save only the tensors"
-_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C  # torch.serialization.MAGIC_NUMBER
 
 
 @dataclass
 class _Storage:
     dtype: np.dtype[Any]
     size: int
-    position: int = -1  # This is the offset of its first byte in the file.
+    position: int = -1  # The offset of its first byte in the file.
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ def _rebuild(file_bytes: int, storage: _Storage, start: int, shape: Any, strides
 
 
 class _Unpickler(pickle.Unpickler):
-    """This unpickler knows three names, none of which leads to code outside this module and OrderedDict."""
+    """Knows only three names, none of which leads to code outside this module and OrderedDict."""
 
     def __init__(self, file: IO[bytes], storages: dict[str, _Storage], file_bytes: int) -> None:
         super().__init__(file)
@@ -112,8 +117,9 @@ def _load(stream: IO[bytes], storages: dict[str, _Storage], file_bytes: int) -> 
 def _position(file: IO[bytes], member: zipfile.ZipInfo) -> int:
     if member.compress_type != zipfile.ZIP_STORED:
         raise ValueError("its parts are not stored as torch.save stores them")
-    file.seek(member.header_offset + 26)  # The lengths of the local header's name and padding are here.
-    return int(member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4))))
+    file.seek(member.header_offset + 26)  # A zip's local header has 30 bytes, and ends in these two lengths.
+    name_length, padding_length = struct.unpack("<HH", file.read(4))
+    return int(file.tell() + name_length + padding_length)
 
 
 def _read_member(file: IO[bytes], member: zipfile.ZipInfo) -> bytes:
@@ -135,7 +141,7 @@ def _index_zip(file: IO[bytes], storages: dict[str, _Storage], file_bytes: int) 
     content = _load(io.BytesIO(_read_member(file, members["data.pkl"])), storages, file_bytes)
     for key, storage in storages.items():
         member = members[f"data/{key}"]
-        if member.file_size < storage.size * storage.dtype.itemsize:
+        if member.file_size < storage.nbytes:
             raise ValueError("a tensor has fewer values than it claims")
         storage.position = _position(file, member)
     return content
@@ -144,13 +150,15 @@ def _index_zip(file: IO[bytes], storages: dict[str, _Storage], file_bytes: int) 
 def _index_legacy(file: IO[bytes], storages: dict[str, _Storage], file_bytes: int) -> object:
     """Index the legacy format, in which five pickles come first, and then each storage behind its length."""
     pickles = io.BytesIO(file.read(LARGEST_PICKLE))
-    magic, _protocol, _system, content, keys = (_load(pickles, storages, file_bytes) for _ in range(5))
+    loaded = [_load(pickles, storages, file_bytes) for _ in range(5)]
+    magic, _protocol, _system, content, keys = loaded
     if magic != _LEGACY_MAGIC:
         raise ValueError("it is a pickle that torch.save did not write")
     position = pickles.tell()
-    for storage in (storages[key] for key in keys):
-        storage.position = position + 8
-        position = storage.position + storage.size * storage.dtype.itemsize
+    for key in keys:
+        storage = storages[key]
+        storage.position = position + 8  # The length is an int64.
+        position = storage.position + storage.nbytes
     return content
 
 
@@ -164,11 +172,10 @@ class TensorArchive:
         file.seek(0)
         check_start(path, head)
         storages: dict[str, _Storage] = {}
+        index = _index_zip if head.startswith(b"PK") else _index_legacy
         try:
-            self.content = (_index_zip if head.startswith(b"PK") else _index_legacy)(file, storages, file_bytes)
-            if not all(
-                0 <= kept.position <= file_bytes - kept.size * kept.dtype.itemsize for kept in storages.values()
-            ):
+            self.content = index(file, storages, file_bytes)
+            if not all(0 <= storage.position <= file_bytes - storage.nbytes for storage in storages.values()):
                 raise EOFError("it ends inside a tensor")
         except _PastLimit as limit:
             raise InputError(f"{path}: is past a limit for traces: {limit}.") from None
@@ -187,7 +194,9 @@ class TensorArchive:
 
     def read(self, tensor: StoredTensor, start: int = 0, stop: int | None = None) -> NDArray[Any]:
         """Read part of the tensor, along its first dimension."""
-        shape = ((tensor.shape[0] if stop is None else stop) - start, *tensor.shape[1:])
+        if stop is None:
+            stop = tensor.shape[0]
+        shape = (stop - start, *tensor.shape[1:])
         if not math.prod(shape):
             return np.empty(shape, dtype=tensor.storage.dtype)
         extent = 1 + sum((size - 1) * stride for size, stride in zip(shape, tensor.strides, strict=True))

@@ -19,7 +19,8 @@ from bagbench.suites.embeddings.traces.tasks import TaskOptions, draw_tasks
 from bagbench.suites.embeddings.traces.trace import Trace, TraceTable, open_trace
 
 _OUTPUTS = ("data.pt", "table_configs.json", "train.txt", "test.txt")
-_MOST_WAITING_BYTES = 2**28  # This balances reading ahead against the memory of ids not yet counted.
+# Both constants are choices.
+_MOST_WAITING_BYTES = 2**28  # Reading stops while the ids that are not yet counted take more memory.
 _COUNTING_THREADS = 2  # More threads would hold more tables in memory at once.
 
 
@@ -50,7 +51,8 @@ def _survey(trace: Trace, bar: ProgressBar, keep: Callable[[TraceTable], None]) 
             done += len(table.ids)
             del table
             while len(waiting) > _COUNTING_THREADS or sum(size for _, size in waiting) > _MOST_WAITING_BYTES:
-                yield waiting.popleft()[0].result()
+                oldest, _ = waiting.popleft()
+                yield oldest.result()
             bar.advance(f"counting {trace.tables:,} tables", done / max(trace.lookups, 1))
         yield from (future.result() for future, _ in waiting)
 
@@ -106,4 +108,4 @@ def prepare_trace(data: Path, out_dir: Path, options: TaskOptions) -> int:
     finally:
         for folder in created:
             with contextlib.suppress(OSError):
-                folder.rmdir()  # This succeeds only if the folder is still empty.
+                folder.rmdir()  # Only a folder that is still empty goes.

@@ -9,13 +9,15 @@ from numpy.typing import NDArray
 BINS = 17
 BIN_FLOORS = (1, *(2**power + 1 for power in range(BINS - 1)))  # Each is the least count in its bin.
 
-_CHUNK = 2**20  # Counting this many ids at a time balances numpy's cost per call against temporary memory.
+# All of these are choices.
+_CHUNK = 2**20  # So many ids at a time make numpy's cost per call negligible, and need little temporary memory.
+_MOST_COPIED_BYTES = 2**30  # Larger ids are sorted as they are, since a copy in int32 would add to the peak memory.
 _MOST_COUNTERS = 2**18  # While the counters fit the cache, counting beats sorting.
 
 
 class Reuse(NamedTuple):
-    distinct: NDArray[np.int64]  # Each bin has this many ids.
-    lookups: NDArray[np.int64]  # Those ids are looked up this often in all.
+    distinct: NDArray[np.int64]  # The number of ids in each bin.
+    lookups: NDArray[np.int64]  # The lookups of each bin's ids.
 
     @staticmethod
     def shares(counts: NDArray[np.int64]) -> list[float]:
@@ -41,7 +43,7 @@ def _counts(ids: NDArray[Any], rows: int) -> Iterator[NDArray[np.int64]]:
             counts += np.bincount(ids[start : start + _CHUNK], minlength=rows)
         yield counts
         return
-    if rows <= 2**31 and ids.nbytes <= 2**30:
+    if rows <= 2**31 and ids.nbytes <= _MOST_COPIED_BYTES:
         ids = ids.astype(np.int32, copy=False)  # int32 sorts twice as fast.
     ids.sort()
     yield from _run_lengths(ids)
@@ -54,5 +56,5 @@ def measure_reuse(ids: NDArray[Any], rows: int) -> Reuse:
     for counts in _counts(ids, rows):
         by_count += np.bincount(np.minimum(counts, top), minlength=top + 1)
     lookups = np.add.reduceat(by_count * np.arange(top + 1), BIN_FLOORS)
-    lookups[-1] = len(ids) - lookups[:-1].sum()
+    lookups[-1] = len(ids) - lookups[:-1].sum()  # The last bin's counts were cut off at `top`.
     return Reuse(np.add.reduceat(by_count, BIN_FLOORS), lookups)

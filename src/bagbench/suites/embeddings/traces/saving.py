@@ -9,7 +9,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 _ALIGNMENT = 64  # Data is aligned because torch.load(mmap=True) uses it in place.
+# The sizes in bytes that the zip format gives the parts before a member's data.
 _LOCAL_HEADER = 30
+_EXTRA_HEADER = 4
 _ZIP64_EXTRA = 20
 
 
@@ -25,14 +27,14 @@ def _global(module: str, name: str) -> bytes:
 def _tensor(key: str, array: NDArray[Any]) -> bytes:
     kind = _global("torch", "LongStorage" if array.itemsize == 8 else "IntStorage")
     storage = pickle.MARK + _literal("storage") + kind + b"".join(map(_literal, (key, "cpu", len(array))))
-    view = b"".join(map(_literal, (0, (len(array),), (1,), False)))
+    view = b"".join(map(_literal, (0, (len(array),), (1,), False)))  # The start, shape, strides and requires_grad.
     hooks = _global("collections", "OrderedDict") + pickle.EMPTY_TUPLE + pickle.REDUCE
     arguments = pickle.MARK + storage + pickle.TUPLE + pickle.BINPERSID + view + hooks + pickle.TUPLE
     return _global("torch._utils", "_rebuild_tensor_v2") + arguments + pickle.REDUCE
 
 
 class ListsOfTensors:
-    """This class writes a file that torch.load reads as a dict of lists of 1-D integer tensors."""
+    """Writes a file that torch.load reads as a dict of lists of 1-D integer tensors."""
 
     def __init__(self, path: Path) -> None:
         self._archive = zipfile.ZipFile(path, "w")
@@ -40,7 +42,8 @@ class ListsOfTensors:
 
     def _store(self, name: str, data: bytes | memoryview) -> None:
         member = zipfile.ZipInfo(f"data/{name}")
-        padding = -(self._archive.start_dir + _LOCAL_HEADER + len(member.filename) + 4 + _ZIP64_EXTRA) % _ALIGNMENT
+        header_bytes = _LOCAL_HEADER + len(member.filename) + _EXTRA_HEADER + _ZIP64_EXTRA
+        padding = -(self._archive.start_dir + header_bytes) % _ALIGNMENT
         member.extra = b"FB" + struct.pack("<H", padding) + bytes(padding)
         with self._archive.open(member, "w", force_zip64=True) as file:
             file.write(data)

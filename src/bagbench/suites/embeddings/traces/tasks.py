@@ -16,9 +16,9 @@ from bagbench.limits import MOST_TASKS
 from bagbench.suites.embeddings.traces.reuse import BINS
 from bagbench.suites.embeddings.traces.trace import MOST_TABLES
 
-Task = list[int]
+TableNumbers = list[int]
 
-LARGEST_FILE = 32 * 10**6  # A task file or a table_configs.json may have this many bytes.
+LARGEST_FILE = 32 * 10**6  # A choice: a task file or a table_configs.json may have this many bytes.
 
 _USUAL_TASK_SIZE = 80  # AutoShard's tasks have this many tables by default.
 _REMEDY = "`bagbench trace prepare` writes one."
@@ -53,37 +53,42 @@ class TaskOptions:
             raise InputError("--transfer-ratio must be from 0 to 1.")
 
 
-def draw_tasks(tables: int, options: TaskOptions) -> tuple[list[int], list[Task], list[Task]]:
+def draw_tasks(tables: int, options: TaskOptions) -> tuple[list[int], list[TableNumbers], list[TableNumbers]]:
     """Draw each table's dim, the training tasks and the test tasks, in the same order as AutoShard."""
     random = np.random.RandomState(options.seed)
     dims = random.choice(options.dims, size=tables).tolist()
-    train_pool = test_pool = list(range(tables))
+    train_pool = list(range(tables))
+    test_pool = train_pool
     if options.transfer:
         half = tables // 2
         ratio = options.transfer_ratio
         train_pool = list(range(half))
         test_pool = [*range(int(half * (1 - ratio))), *range(half, half + int((tables - half) * ratio))]
 
-    def draw(pool: list[int]) -> Task:
+    def draw(pool: list[int]) -> TableNumbers:
         if not pool:
             raise InputError("--transfer leaves no table for a task. Give a trace of more tables, or leave it out.")
         default_size = min(_USUAL_TASK_SIZE, len(pool))
-        size = random.randint(*(options.sizes or (default_size, default_size + 1)))
+        low, high = options.sizes or (default_size, default_size + 1)
+        size = random.randint(low, high)
         if size > len(pool):
             raise InputError(f"A task of {size} tables is larger than the pool of {len(pool)} tables. Lower --T-range.")
         return list(map(int, random.choice(pool, size=size, replace=False)))
 
     train = [draw(train_pool) for _ in range(options.train)]
-    return dims, train, train if options.test_as_train else [draw(test_pool) for _ in range(options.test)]
+    test = train if options.test_as_train else [draw(test_pool) for _ in range(options.test)]
+    return dims, train, test
 
 
 def split_number(text: str) -> tuple[str, int | None]:
     """Split `path:3` into the path and the number."""
     path, _, number = text.rpartition(":")
-    return (path, int(number)) if path and number.isdecimal() and len(number) < 19 else (text, None)
+    if path and number.isdecimal() and len(number) < 19:  # More digits might not fit in an int64.
+        return path, int(number)
+    return text, None
 
 
-def read_tasks(path: Path, wanted: int | None) -> dict[int, Task]:
+def read_tasks(path: Path, wanted: int | None) -> dict[int, TableNumbers]:
     """Read the task with the number `wanted`, or all. Blank lines do not count, nor do a spreadsheet's empty rows."""
     text = read_text(path, LARGEST_FILE)
     tasks = {}
@@ -114,11 +119,11 @@ def read_tasks(path: Path, wanted: int | None) -> dict[int, Task]:
     return tasks
 
 
-def read_task(path: Path, number: int) -> Task:
+def read_task(path: Path, number: int) -> TableNumbers:
     return read_tasks(path, number)[number]
 
 
-def _task(label: str, text: str) -> Task:
+def _task(label: str, text: str) -> TableNumbers:
     words = [word[0] for word in islice(re.finditer(r'[^,;"\s]+', text), MOST_TABLES + 1)]
     if len(words) > MOST_TABLES:
         raise InputError(f"{label} is too large: the limit is {MOST_TABLES:,} tables. Put a task a line.")
@@ -138,9 +143,11 @@ def _table_config(table: dict[str, Any]) -> TableConfig:
     shares = [float(table[f"bin_{number}"]) for number in range(BINS)]
     if not all(0 <= share <= 1 for share in shares):
         raise ValueError("its bins are not all from 0 to 1")
-    dim, rows = (None if table.get(key) is None else _whole_number(table, key, 1) for key in ("dim", "row"))
     return TableConfig(
-        dim, shares, rows, None if table.get("pooling_factor") is None else float(table["pooling_factor"])
+        dim=None if table.get("dim") is None else _whole_number(table, "dim", 1),
+        shares=shares,
+        rows=None if table.get("row") is None else _whole_number(table, "row", 1),
+        pooling_factor=None if table.get("pooling_factor") is None else float(table["pooling_factor"]),
     )
 
 

@@ -8,13 +8,13 @@ from typing import IO
 
 from bagbench.errors import InputError
 
-Advance = Callable[[str, float], None]  # It is told an activity, and the share of it that is done.
+Advance = Callable[[str, float], None]  # The arguments are an activity, and the share of it that is done.
 
-# Meta's traces grow about 5 times, and a run of zeros 1,000 times. A small trace may pack as well as it likes.
+# Both limits are choices. Meta's traces grow about 5 times, and a run of zeros 1,000 times.
 MOST_GROWTH = 100
 FREE_GROWTH = 128 * 10**6  # Any file may unpack to this many bytes.
 
-_CHUNK = 2**20  # Reading this many bytes at a time balances the cost per call against memory.
+_CHUNK = 2**20  # A choice: so many bytes at a time make the cost per call negligible.
 
 
 def check_start(path: Path, head: bytes) -> None:
