@@ -51,7 +51,7 @@ def test_what_a_reader_of_default_compares_is_one_family_of_one_size_and_phase()
     ]
     assert len(twins) > 60
     assert all(family_of[first] == family_of[second] is not None for first, second in twins if first != second)
-    assert all(len({(own.case["rows"], own.case["phase"]) for own in members}) == 1 for members in families)
+    assert all(len({(member.case["rows"], member.case["phase"]) for member in members}) == 1 for members in families)
 
 
 @pytest.mark.parametrize(("free", "sizes"), [(100e9, [3]), (5e9, [2, 1]), (2e9, [1, 1, 1])])
@@ -71,8 +71,11 @@ def test_a_family_never_risks_the_memory(monkeypatch, free, sizes):
     ],
 )
 def test_members_that_could_disturb_each_other_get_their_own_workers(axes, workers):
-    code = [{"impl": Code.parse(own["impl"])} if ":" in own.get("impl", "") else None for own in axes]
-    (members,) = families_of(Case({"op": "embedding", **own}, code=its) for own, its in zip(axes, code, strict=True))
+    cases = []
+    for values in axes:
+        code = {"impl": Code.parse(values["impl"])} if ":" in values.get("impl", "") else None
+        cases.append(Case({"op": "embedding", **values}, code=code))
+    (members,) = families_of(cases)
     assert len({subject.worker_key for subject in members}) == workers
 
 
@@ -111,10 +114,10 @@ def test_every_member_takes_all_its_samples_and_finishes_once_after_the_last(mem
     subjects = subjects_with(*members)
     turns = family_in_turns(subjects, Settings(), 0, seed)
     for subject in subjects:
-        own = [place for place, turn in enumerate(turns) if turn.subject is subject]
-        assert sum(len(turns[place].rewarms) for place in own) >= 3
+        places = [place for place, turn in enumerate(turns) if turn.subject is subject]
+        assert sum(len(turns[place].rewarms) for place in places) >= 3
         (end,) = [place for place, turn in enumerate(turns) if subject in turn.finishes]
-        assert end >= own[-1]
+        assert end >= places[-1]
 
 
 @pytest.mark.parametrize("first_reading", [0.6e-3, 1.6e-3, 3.5e-3, 5e-3])
@@ -144,13 +147,13 @@ def test_only_cases_that_read_equal_inputs_and_write_none_share_them(first, seco
         BuiltCase(Case({"op": "embedding_bag", "rows": 50, "bags": 4, **axes}), ProcessState.current())
         for axes in (first, second)
     ]
-    for own in held:
-        own.prepare(check=True, imported_bytes=0)
+    for built in held:
+        built.prepare(check=True, imported_bytes=0)
     assert held[1].share_inputs(held[0]) == is_shared
-    assert (len({own.operator.timed.tables[0].data_ptr() for own in held}) == 1) == is_shared
-    for own in held:
-        own.operator.recheck()
-        own.release(lambda: None)
+    assert (len({built.operator.timed.tables[0].data_ptr() for built in held}) == 1) == is_shared
+    for built in held:
+        built.operator.recheck()
+        built.release(lambda: None)
 
 
 NOTE_OTHER_WORKERS = """
@@ -159,8 +162,8 @@ while frame and frame.f_code.co_name != "_take_samples": frame = frame.f_back
 if frame and frame is not getattr(sys, "last_request", None):
     import psutil
     sys.last_request = frame
-    others = [own for own in psutil.Process().parent().children() if own.pid != os.getpid()]
-    open("states", "a").write("".join(f"{own.status()} " for own in others))
+    others = [process for process in psutil.Process().parent().children() if process.pid != os.getpid()]
+    open("states", "a").write("".join(f"{process.status()} " for process in others))
 """
 
 
@@ -176,7 +179,8 @@ def test_no_worker_imports_torch_while_another_is_timed(cli, write_sweep, tmp_pa
 
 @pytest.mark.parametrize("processes", [1, 2, 5, 6])
 def test_no_set_of_processes_holds_half_of_the_samples(processes):
-    (subject,), settings = subjects_with((1e-4, 0)), Settings.choose(processes)
+    (subject,) = subjects_with((1e-4, 0))
+    settings = Settings.choose(processes)
     counts = [len(family_in_turns([subject], settings, n)[0].rewarms) for n in range(processes)]
     assert 8 * processes <= sum(counts) <= 9 * processes
     sets = (chosen for size in range(processes) for chosen in itertools.combinations(counts, size))

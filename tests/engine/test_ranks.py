@@ -22,6 +22,7 @@ from bagbench.model.variant import Variant
 PYTHON = os.environ.get("BAGBENCH_TEST_PYTHON", sys.executable)  # Another release's interpreter can be tried.
 SMALL = {"op": "dlrm", "rows": [50, 70, 30], "dim": [4, 8, 6], "bags": 7, "bag_size": 3, "ranks": 2}
 needs_two_cores = pytest.mark.skipif(len(host.ranked_cores()) < 2, reason="needs two cores")
+# The number of rows chooses the fault.
 FAULTS = """
 import torch.distributed as dist
 if not hasattr(dist, "real"):
@@ -47,9 +48,9 @@ if dist.get_rank() == 1:
 @pytest.fixture(scope="module")
 def worker(tmp_path_factory):
     variables = planted(tmp_path_factory.mktemp("site"), FAULTS)
-    own = Worker(PYTHON, host.worker_variables(Variant(variables=variables), "retain"))
-    yield own
-    own.close()
+    started = Worker(PYTHON, host.worker_variables(Variant(variables=variables), "retain"))
+    yield started
+    started.close()
 
 
 def prepare(worker, **axes):
@@ -66,13 +67,13 @@ def test_two_ranks_pass_the_check_and_wrong_ones_fail_it(worker):
     assert len(digests) == 1
     for axes in [
         *(
-            {"phase": "step", "optimizer": own, "sparse": sparse}
-            for own in ("sgd", "adagrad", "rwsadagrad", "adam")
+            {"phase": "step", "optimizer": optimizer, "sparse": sparse}
+            for optimizer in ("sgd", "adagrad", "rwsadagrad", "adam")
             for sparse in (False, True)
         ),
         *(
-            {"phase": phase, "weighted_pooling": own}
-            for own in ("fixed", "learned")
+            {"phase": phase, "weighted_pooling": pooling}
+            for pooling in ("fixed", "learned")
             for phase in ("forward", "backward", "step")
         ),
         {"phase": "backward", "mode": ["sum", "mean", "max"], "placement": [1, 1, 1]},
@@ -102,8 +103,8 @@ def test_ranks_can_still_meet_after_the_case_is_built_as_nccl_does(worker):
 
 
 def test_the_peak_memory_is_exact_and_that_of_the_fullest_rank(worker):
-    found = [prepare(worker, placement=[rank] * 3, bags=8, phase="step").exact["peak_memory"] for rank in (0, 1, 1, 0)]
-    assert len(set(found)) == 1 and found[0] > 2 * 4 * (50 * 4 + 70 * 8 + 30 * 6)
+    peaks = [prepare(worker, placement=[rank] * 3, bags=8, phase="step").exact["peak_memory"] for rank in (0, 1, 1, 0)]
+    assert len(set(peaks)) == 1 and peaks[0] > 2 * 4 * (50 * 4 + 70 * 8 + 30 * 6)
 
 
 @needs_two_cores
@@ -126,8 +127,11 @@ def test_a_killed_rank_costs_one_case_and_leaves_no_process(cli, tmp_path, monke
     assert (result.exit_code, frame.loc[2, "status"].to_dict()) == (1, {10: "measured", 14: "failed"})
     assert "rank 1 crashed (Killed)" in frame.loc[(2, 14), "reason"] and "exchange time" in result.stdout
     assert "needs 1000 cores" in frame.loc[(1000, 10), "reason"]
-    left = (own for own in psutil.process_iter(["environ", "status"]) if own.pid != os.getpid())
-    mine = [own for own in left if (own.info["environ"] or {}).get("PYTHONPATH") == str(tmp_path / "site")]
+    mine = [
+        process
+        for process in psutil.process_iter(["environ"])
+        if process.pid != os.getpid() and (process.info["environ"] or {}).get("PYTHONPATH") == str(tmp_path / "site")
+    ]
     assert psutil.wait_procs(mine, timeout=5)[1] == []
 
 
@@ -148,11 +152,13 @@ def test_a_rank_that_dies_as_it_starts_is_no_hang(cli, tmp_path, monkeypatch):
 
 @needs_two_cores
 def test_the_placement_is_measured_once_for_all_processes(cli, monkeypatch):
-    placements, send = [], Worker.send
+    placements = []
+    send = Worker.send
 
-    def noting(worker, request, *rest):
-        placements.extend([request.parameters["placement"]] if isinstance(request, Prepare) else [])
-        send(worker, request, *rest)
+    def noting(worker, request, *arguments, **options):
+        if isinstance(request, Prepare):
+            placements.append(request.parameters["placement"])
+        send(worker, request, *arguments, **options)
 
     monkeypatch.setattr(Worker, "send", noting)
     cli("run", "dlrm", "tables=2", "rows=10", "ranks=2", "placement=measured", "--processes=2", "--max-time=0.01")
@@ -160,7 +166,7 @@ def test_the_placement_is_measured_once_for_all_processes(cli, monkeypatch):
 
 
 def test_each_gpu_must_hold_the_tables_that_are_placed_on_it():
-    cases = [Case(SMALL | {"rows": 10**6, "device": "cuda", "placement": own}) for own in ([0, 1, 0], [1, 1, 1])]
+    cases = [Case(SMALL | {"rows": 10**6, "device": "cuda", "placement": ranks}) for ranks in ([0, 1, 0], [1, 1, 1])]
     spread, heaped = (case.benchmark.footprint(case).resident for case in cases)
     assert heaped / spread == pytest.approx((4 + 8 + 6) / (4 + 6), rel=0.01)
 

@@ -37,7 +37,7 @@ def case_of(op="embedding_bag", **axes):
 
 
 def passing(**changes):
-    return lambda real, *given, **options: real(*given, **options | changes)
+    return lambda real, *arguments, **options: real(*arguments, **options | changes)
 
 
 def as_if_contiguous(tensor):
@@ -45,8 +45,8 @@ def as_if_contiguous(tensor):
     return F.pad(storage, (0, max(0, tensor.numel() - len(storage))))[: tensor.numel()].view(tensor.shape)
 
 
-def misreading_the_gradient(real, *given, **options):
-    return with_gradient(real(*given, **options), as_if_contiguous)
+def misreading_the_gradient(real, *arguments, **options):
+    return with_gradient(real(*arguments, **options), as_if_contiguous)
 
 
 def renorming_a_copy(real, ids, table, *rest, **options):
@@ -58,12 +58,14 @@ def losing_hot_rows(real, ids, table, *rest, **options):
     return real(ids, with_gradient(table, lambda gradient: gradient * is_cool), *rest, **options)
 
 
-def halving_the_weights_gradient(real, *given, per_sample_weights, **options):
-    return real(*given, per_sample_weights=with_gradient(per_sample_weights, lambda own: own / 2), **options)
+def halving_the_weights_gradient(real, *arguments, per_sample_weights, **options):
+    return real(
+        *arguments, per_sample_weights=with_gradient(per_sample_weights, lambda gradient: gradient / 2), **options
+    )
 
 
-def wrong_if_deterministic(real, *given, **options):
-    return real(*given, **options) * (1 + torch.are_deterministic_algorithms_enabled() / 10)
+def wrong_if_deterministic(real, *arguments, **options):
+    return real(*arguments, **options) * (1 + torch.are_deterministic_algorithms_enabled() / 10)
 
 
 KERNELS = {
@@ -75,7 +77,7 @@ KERNELS = {
     "max_norm ignored": ({"max_norm": 1.0}, passing(max_norm=None)),
     "max_norm too large": ({"op": "embedding", "max_norm": 1.0, "phase": "step"}, passing(max_norm=1.1)),
     "max_norm not stored": ({"max_norm": 1.0}, renorming_a_copy),
-    "api": ({"api": "module", "phase": "step"}, lambda real, *given, **options: 1.1 * real(*given, **options)),
+    "api": ({"api": "module", "phase": "step"}, lambda real, *arguments, **options: 1.1 * real(*arguments, **options)),
     "table_layout": (
         {"table_layout": "strided"},
         lambda real, ids, table, *rest, **options: real(ids, as_if_contiguous(table), *rest, **options),
@@ -183,8 +185,8 @@ def test_the_shares_of_padding_and_hot_ids_are_as_asked():
 
 def test_an_axis_without_an_effect_in_a_phase_stays_out_of_its_id(cli):
     words = "embedding", "sparse=true", "phase=forward,backward,step", "optimizer=adam", "coalesce=true"
-    found = [("adam" in own, "coalesce" in own) for own in cli("list", *words).stdout.split()]
-    assert found == [(False, False), (False, True), (True, True)]
+    shown = [("adam" in case_id, "coalesce" in case_id) for case_id in cli("list", *words).stdout.split()]
+    assert shown == [(False, False), (False, True), (True, True)]
     assert Case({"op": "dlrm", "mode": ["sum"] * 8}).id == Case({"op": "dlrm"}).id
 
 

@@ -19,7 +19,8 @@ from bagbench.engine.worker.building import build
 from bagbench.model.case import Case
 from bagbench.suites.embeddings.capture.fitting import fit_ids, fit_lengths
 from bagbench.suites.embeddings.capture.journal import Sample
-from bagbench.suites.embeddings.inputs.lookup import draw_lookup, lookup_count
+from bagbench.suites.embeddings.counts import lookup_count
+from bagbench.suites.embeddings.inputs.lookup import draw_lookup
 from bagbench.sweeps.files import load_sweep
 
 pytestmark = pytest.mark.usefixtures("cli")
@@ -90,13 +91,12 @@ def test_a_trace_replays_the_very_ids_on_the_whole_table():
         embedding_bag(ids, table, offsets, padding_idx=0)
         embedding(ids[1:].view(2, 2), table[:20])
     bags, plain = (build(case) for case in load_sweep("mine.toml").cases)
-    assert [own.timed.inputs[0].ids.tolist() for own in (bags, plain)] == [[[3, 0, 3, 7, 9]], [[0, 3, 7, 9]]]
-    assert (bags.timed.inputs[0].lengths.tolist(), len(bags.timed.table), len(plain.timed.table)) == (
-        [0, 4, 1],
-        5000,
-        20,
-    )
-    bags.check(), plain.check()
+    assert bags.timed.inputs[0].ids.tolist() == [[3, 0, 3, 7, 9]]
+    assert bags.timed.inputs[0].lengths.tolist() == [0, 4, 1]
+    assert plain.timed.inputs[0].ids.tolist() == [[0, 3, 7, 9]]
+    assert (len(bags.timed.table), len(plain.timed.table)) == (5000, 20)
+    bags.check()
+    plain.check()
 
 
 def test_sizes_that_vary_fold_into_a_few_typical_cases():
@@ -193,22 +193,19 @@ def test_no_file_is_lost_to_a_script_without_lookups_or_to_a_wrong_call(cli):
 )
 def test_the_law_behind_drawn_ids_is_found_again(axes):
     case = Case({"op": "embedding", "rows": 10**6, "lookups": 20_000, "batches": 3, **axes})
-    found = Case(
-        {
-            **case,
-            "distribution": "uniform",
-            "hot_share": 0.0,
-            "hot_ids": 1,
-            **fit_ids([Sample(own, None, False) for own in draw_lookup(case).ids], 10**6, None),
-        }
-    )
-    told = [
-        (float(own["distribution"].partition(":")[2] or 0), own["hot_share"], own["hot_ids"]) for own in (found, case)
-    ]
-    assert told[0] == pytest.approx(told[1], abs=0.03)
+    samples = [Sample(ids, offsets=None, is_2d=False) for ids in draw_lookup(case).ids]
+
+    def law_of(values):
+        exponent = float(values["distribution"].partition(":")[2] or 0)
+        return exponent, values["hot_share"], values["hot_ids"]
+
+    assert law_of(fit_ids(samples, 10**6, None)) == pytest.approx(law_of(case), abs=0.03)
 
 
-@given(st.lists(st.integers(0, 9) | st.integers(0, 500), min_size=60, max_size=200).filter(lambda own: sum(own) >= 100))
+BAG_LENGTHS = st.lists(st.integers(0, 9) | st.integers(0, 500), min_size=60, max_size=200)
+
+
+@given(BAG_LENGTHS.filter(lambda lengths: sum(lengths) >= 100))
 def test_any_lengths_give_a_valid_case_with_about_as_many_lookups(lengths):
     sample = Sample(np.zeros(sum(lengths)), np.cumsum([0, *lengths]), False)
     case = Case({"op": "embedding_bag", **fit_lengths([sample], len(lengths), sum(lengths))})

@@ -11,6 +11,7 @@ from support.helpers import DATA
 from bagbench.suites.embeddings.placing import rules
 from bagbench.suites.embeddings.placing.report import ratio_of
 from bagbench.suites.embeddings.placing.task import Placement
+from bagbench.suites.embeddings.values import GREEDY_RULES, PLACEMENT_RULES
 from bagbench.sweeps.files import load_sweep
 
 PLAIN = DATA / "traces" / "expected" / "plain"
@@ -25,20 +26,19 @@ def placements(cli, *words):
 
 def test_the_greedy_rules_are_autoshards(cli):
     expected = json.loads((DATA / "traces" / "placements.json").read_text())
-    found = [
-        {key: own[key] for key in expected[0]}
-        for file, devices in {(own["task"].partition(":")[0], own["devices"]) for own in expected}
-        for own in placements(
-            cli, PLAIN / file, "--devices", devices, "--placement", ",".join(rules.GREEDY), "--dry-run"
+    actual = []
+    for file, devices in {(entry["task"].partition(":")[0], entry["devices"]) for entry in expected}:
+        entries = placements(
+            cli, PLAIN / file, "--devices", devices, "--placement", ",".join(GREEDY_RULES), "--dry-run"
         )
-    ]
-    assert sorted(map(str, found)) == sorted(map(str, expected))
+        actual += [{key: entry[key] for key in expected[0]} for entry in entries]
+    assert sorted(map(str, actual)) == sorted(map(str, expected))
 
 
 def test_a_device_may_be_written_as_a_float_or_as_text(cli):
     Path("mine.json").write_text('[0, 1.0, "1", 0.0, 1]')
-    (found,) = placements(cli, f"{PLAIN / 'train.txt'}:1", "--devices", 2, "--dry-run", "--placement", "mine.json")
-    assert found["device_of"] == [0, 1, 1, 0, 1]
+    (entry,) = placements(cli, f"{PLAIN / 'train.txt'}:1", "--devices", 2, "--dry-run", "--placement", "mine.json")
+    assert entry["device_of"] == [0, 1, 1, 0, 1]
 
 
 def test_a_rule_without_room_is_left_out_unless_it_was_asked_for(cli):
@@ -46,8 +46,8 @@ def test_a_rule_without_room_is_left_out_unless_it_was_asked_for(cli):
     configs = [{"row": rows, "dim": 1, "pooling_factor": 1, **BINS} for rows in (100, 100, 200)]
     Path("table_configs.json").write_text(json.dumps(configs))
     words = "t.txt", "--devices", 2, "--device-memory", "400B", "--dry-run"
-    found = {own["placement"] for own in placements(cli, *words)}
-    assert "size_greedy" in found and "round_robin" not in found
+    names = {entry["placement"] for entry in placements(cli, *words)}
+    assert "size_greedy" in names and "round_robin" not in names
     assert "not placed by round_robin" in cli("place", *words).stderr
     assert cli("place", *words, "--placement", "round_robin").exit_code == 2
 
@@ -69,7 +69,7 @@ TABLES = st.lists(
 )
 
 
-@given(TABLES, st.integers(1, 4), st.sampled_from(rules.RULES))
+@given(TABLES, st.integers(1, 4), st.sampled_from(PLACEMENT_RULES))
 def test_no_rule_overfills_a_device_or_refuses_what_surely_fits(tables, devices, rule):
     sizes = [table.size for table in tables]
     cap = sum(sizes) / devices + max(sizes)
@@ -90,7 +90,9 @@ def test_a_layer_that_took_longer_than_its_tables_gives_up_a_cheap_one():
 
 
 def test_a_machines_speed_cancels_in_the_ratio():
-    base, slower = (Placement(None, "", [], [[speed * own, speed] for speed in (1, 3, 2)]) for own in (2, 3))
+    speeds = (1, 3, 2)
+    base = Placement(None, "", [], seconds=[[2 * speed, speed] for speed in speeds])
+    slower = Placement(None, "", [], seconds=[[3 * speed, speed] for speed in speeds])
     assert ratio_of(slower, base) == pytest.approx((1.5, 1.5, 1.5))
 
 
@@ -114,16 +116,17 @@ def test_a_wrong_call_names_its_cause(cli, content, words, message):
     assert result.exit_code == 2 and message in " ".join(result.stderr.split())
 
 
-def test_placements_are_measured_and_a_users_own_is_scored_and_can_shard_a_case(cli, write_sweep):
+def test_placements_are_measured_and_a_users_own_is_scored_and_can_shard_a_case(cli, write_sweep, monkeypatch):
+    monkeypatch.setattr("bagbench.suites.embeddings.placing.command._SAMPLES_IN_A_PROCESS", 2)
+    monkeypatch.setattr("bagbench.suites.embeddings.placing.measuring._COSTING_PROCESSES", 1)
     shutil.copy(DATA / "traces" / "trace_t24_bs512.pt.gz", "t.pt.gz")
     cli("trace", "prepare", "--data", "t.pt.gz", "--out-dir", "out", "--T-range", "5,6")
     Path("mine.json").write_text('{"device_of": [1, 1, 1, 1, 1]}')
     words = "--devices", 2, "--placement", "dim_greedy,measured,mine.json", "--processes", 2, "--html", "p.html"
     greedy, measured, mine = placements(cli, "out/train.txt", *words)
     assert (greedy["ratio"], mine["balance"], mine["device_seconds"][0], mine["against"]) == (1, 0, 0, "dim_greedy")
-    assert (
-        all(0 < own < math.inf for own in measured["device_seconds"]) and mine["low"] <= mine["ratio"] <= mine["high"]
-    )
+    assert all(0 < seconds < math.inf for seconds in measured["device_seconds"])
+    assert mine["low"] <= mine["ratio"] <= mine["high"]
     assert "█" in Path("p.html").read_text(encoding="utf-8")
     sweep = write_sweep('[[sweep]]\nop = "dlrm"\ntask = "out/train.txt"\nranks = 2\nplacement = "mine.json"')
     assert load_sweep(sweep).cases[0]["placement"] == (1,) * 5

@@ -44,11 +44,13 @@ def test_a_sorted_file_gives_the_same_cases(write_sweep, tmp_path):
         task = "train.txt:3"
         trace = "{DATA / "traces" / "trace_t24_bs512.pt.gz"}"
     """)
-    found = []
+    cases_by_file = []
     for file in (PLAIN / "table_configs.json", DATA / "failing" / "sorted-table_configs.json"):
         shutil.copy(file, tmp_path / "table_configs.json")
-        found.append([case.to_dict() for case in load_sweep(sweep).cases])
-    assert (len(found[0]), found[1]) == (3, found[0])
+        cases_by_file.append([case.to_dict() for case in load_sweep(sweep).cases])
+    plain, reordered = cases_by_file
+    assert len(plain) == 3
+    assert reordered == plain
 
 
 @given(st.lists(st.sampled_from(TABLES), unique_by=lambda table: table["index"]), st.booleans())

@@ -142,10 +142,13 @@ def test_reuse_agrees_with_plain_counting(counts, spacing):
     ids = np.random.RandomState(0).permutation(np.repeat(np.arange(len(counts)) * spacing, counts))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(reuse, "_CHUNK", 67)
-        found = measure_reuse(ids, max(len(counts), 1) * spacing)
+        measured = measure_reuse(ids, max(len(counts), 1) * spacing)
     bins = [min((count - 1).bit_length(), 16) for count in counts]
-    assert found.distinct.tolist() == [Counter(bins)[number] for number in range(17)]
-    assert found.lookups.tolist() == [sum(c for c, b in zip(counts, bins, strict=True) if b == n) for n in range(17)]
+    assert measured.distinct.tolist() == [Counter(bins)[number] for number in range(17)]
+    lookups = [0] * 17
+    for number, count in zip(bins, counts, strict=True):
+        lookups[number] += count
+    assert measured.lookups.tolist() == lookups
 
 
 def sweep_ids(write_sweep, body):

@@ -115,9 +115,9 @@ def test_a_sum_is_within_its_bounds_in_any_order(dtype, count, is_whole, seed):
     terms = torch.from_numpy(drawn).to(dtype)
     exact = terms.double().numpy()[:, None]
     expected = Expected(exact, exact, unit=float(is_whole)).summed_into(np.zeros(count, dtype=np.int64), 1, True)
-    worker_keys = random.randint(max(1, count // 400), count + 1)
-    partial = torch.zeros(worker_keys, dtype=dtype)
-    for part in F.pad(terms, (0, -count % worker_keys)).view(-1, worker_keys):
+    lanes = random.randint(max(1, count // 400), count + 1)
+    partial = torch.zeros(lanes, dtype=dtype)
+    for part in F.pad(terms, (0, -count % lanes)).view(-1, lanes):
         partial += part
     while len(partial) > 1:
         partial = torch.add(*F.pad(partial, (0, len(partial) % 2)).view(2, -1))
@@ -397,18 +397,18 @@ def test_a_compiler_that_breaks_is_a_failure_and_one_that_cannot_trace_is_not():
     def untraceable(tensor):
         torch._dynamo.graph_break()
 
-    found = []
+    answers = []
     for function, backend in ((lambda tensor: tensor + 1, broken), (untraceable, "eager")):
         with pytest.raises(RuntimeError) as raised:
             torch.compile(function, backend=backend, fullgraph=True)(torch.ones(1))
-        found.append(is_unsupported(raised.value))
-    assert found == [False, True]
+        answers.append(is_unsupported(raised.value))
+    assert answers == [False, True]
 
 
 def outcomes(cli, sweep, column):
     result = cli("run", "--sweep", FAILING / sweep, "--processes", 1, "--out", "run.json")
     frame = load_results("run.json")
-    return result.exit_code, {row[column]: (row["status"], row["reason"]) for row in frame.to_dict("records")}
+    return result.exit_code, frame.set_index(column)
 
 
 def test_run_fails_an_internal_assert_and_kernels_that_give_nan_after_one_call_or_during_the_timing(
@@ -424,10 +424,10 @@ def test_run_fails_an_internal_assert_and_kernels_that_give_nan_after_one_call_o
         return real() * float("nan")
     """
     monkeypatch.setenv("PYTHONPATH", planted(tmp_path / "fault", body)["PYTHONPATH"])
-    exit_code, found = outcomes(cli, "three.toml", "mode")
-    assert (exit_code, [status for status, _ in found.values()]) == (1, ["failed"] * 3)
-    assert "INTERNAL ASSERT" in found["max"][1]
-    assert all("such as nan" in found[mode][1] for mode in ("sum", "mean"))
+    exit_code, by_mode = outcomes(cli, "three.toml", "mode")
+    assert (exit_code, by_mode["status"].tolist()) == (1, ["failed"] * 3)
+    assert "INTERNAL ASSERT" in by_mode["reason"]["max"]
+    assert all("such as nan" in by_mode["reason"][mode] for mode in ("sum", "mean"))
 
 
 def test_ab_fails_a_kernel_that_always_returns_its_first_output(cli, tmp_path):
@@ -442,9 +442,9 @@ def test_ab_fails_a_kernel_that_always_returns_its_first_output(cli, tmp_path):
 def test_a_broken_compiler_fails_and_is_named(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", "/bin/false")
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
-    exit_code, found = outcomes(cli, "eager-compile.toml", "impl")
-    assert (exit_code, found["eager"][0], found["compile"][0]) == (1, "measured", "failed")
-    assert "/bin/false" in found["compile"][1]
+    exit_code, by_impl = outcomes(cli, "eager-compile.toml", "impl")
+    assert (exit_code, by_impl["status"].to_dict()) == (1, {"eager": "measured", "compile": "failed"})
+    assert "/bin/false" in by_impl["reason"]["compile"]
 
 
 def test_the_check_of_a_slow_kernel_stops_before_it_looks_hung(monkeypatch):

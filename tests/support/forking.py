@@ -38,17 +38,20 @@ def _boot(command, variables, cores, *streams):
 
 
 class _Forked:
-    """This is as much of a Popen as a worker uses."""
+    """As much of a Popen as a worker uses."""
 
     def __init__(self, command, log, variables):
-        (its_input, requests), (replies, its_output) = os.pipe(), os.pipe()
+        its_input, requests = os.pipe()
+        replies, its_output = os.pipe()
         streams = list(map(Connection, (its_input, its_output, os.dup(log.fileno()))))
         self._process = CONTEXT.Process(target=_boot, args=(command, variables, os.sched_getaffinity(0), *streams))
         self._process.start()
         for stream in streams:
             stream.close()
-        self.stdin, self.stdout = os.fdopen(requests, "wb"), os.fdopen(replies, "rb")
-        self.pid, self.kill = self._process.pid, self._process.kill
+        self.stdin = os.fdopen(requests, "wb")
+        self.stdout = os.fdopen(replies, "rb")
+        self.pid = self._process.pid
+        self.kill = self._process.kill
 
     def poll(self):
         return self._process.exitcode

@@ -13,7 +13,8 @@ SPEEDS = {"2.12.0": 1.3, "2.13.0": 0.8}  # A false step would show if the two we
 
 
 def night(number, references=("2.12.0",), slowdown=lambda case: 1.0, machine=1.0, cases=CASES, processes=12):
-    random, run = np.random.default_rng([number, 1]), simulated_night(cases, number)
+    random = np.random.default_rng([number, 1])
+    run = simulated_night(cases, number)
     run.id = f"night{number}"
     others = [
         replace(run, outcomes={}, environment=replace(run.environment, torch=name, build=f"/envs/{number}"))
@@ -28,7 +29,9 @@ def night(number, references=("2.12.0",), slowdown=lambda case: 1.0, machine=1.0
         for side, speed in zip([run, *others], speeds, strict=True):
             luck = random.normal(0, 0.015, (processes, 1)) + 0.015 * random.standard_t(4, moods.shape)
             samples = (speed * moods * np.exp(luck)).tolist()
-            replicates = [Replicate(n, own, {"calls": 4e-5, "gathers": 2e-5}) for n, own in enumerate(samples)]
+            replicates = [
+                Replicate(process, samples[process], {"calls": 4e-5, "gathers": 2e-5}) for process in range(processes)
+            ]
             side.outcomes[case.id] = replace(outcome, replicates=replicates, exact={"peak_memory": 1000})
     run.references = tuple(others)
     return run

@@ -58,8 +58,8 @@ def command_surface(command=main, name="bagbench"):
 
     arguments = [parameter for parameter in command.params if isinstance(parameter, click.Argument)]
     options = [parameter for parameter in command.params if isinstance(parameter, click.Option)]
-    own = {f"argument {number}": describe(argument) for number, argument in enumerate(arguments, 1)}
-    surface = {name: own | {flag: describe(option) for option in options for flag in option.opts}}
+    by_position = {f"argument {number}": describe(argument) for number, argument in enumerate(arguments, 1)}
+    surface = {name: by_position | {flag: describe(option) for option in options for flag in option.opts}}
     for word, subcommand in getattr(command, "commands", {}).items():
         surface |= command_surface(subcommand, f"{name} {word}")
     return surface

@@ -43,7 +43,8 @@ class SimulatedWorker:
     suspended_seconds = 0.0
 
     def __init__(self, machine, is_new):
-        self.machine, self.is_new = machine, is_new
+        self.machine = machine
+        self.is_new = is_new
 
     def send(self, request, slot):
         pass
@@ -74,7 +75,8 @@ class SimulatedWorker:
     ask = ask_fresh = receive
 
     def _take_samples(self, request):
-        machine, random = self.machine, self.machine.random
+        machine = self.machine
+        random = machine.random
         (rewarm,) = request.rewarms
         is_busy = machine.is_busy()
         call = machine.call_seconds[self.number] * self.layout * (1.5 if is_busy else 1.0)
@@ -94,24 +96,30 @@ class SimulatedWorker:
 
 class Machine:
     def __init__(self, seed, call_seconds, faults, bursts=0.0, startup_seconds=2.0, noise=0.01, coldness=0.5):
-        self.seed, self.random = seed, np.random.default_rng(seed)
-        self.call_seconds, self.faults = call_seconds, faults
-        self.bursts, self.startup_seconds, self.coldness = bursts, startup_seconds, coldness
+        self.seed = seed
+        self.random = np.random.default_rng(seed)
+        self.call_seconds = call_seconds
+        self.faults = faults
+        self.bursts = bursts
+        self.startup_seconds = startup_seconds
+        self.coldness = coldness
         self.cases = [Case({"op": "embedding", "rows": 9, "seed": number}) for number in range(len(call_seconds))]
         self.layout_noise = noise * self.random.lognormal(0, 0.4, len(self.cases))
         self.now = 0.0
         self.spent = Counter()
         self.forecasts = []  # Each is the time of a progress report, and the report.
-        self._mood = (0.0, False)
+        self._mood_ends = 0.0
+        self._is_busy = False
 
     def spend(self, number, seconds):
         self.now += seconds
         self.spent[number] += seconds
 
     def is_busy(self):
-        if self.now > self._mood[0]:
-            self._mood = self.now + self.random.exponential(MOOD_SECONDS), self.random.random() < self.bursts
-        return self._mood[1]
+        if self.now > self._mood_ends:
+            self._mood_ends = self.now + self.random.exponential(MOOD_SECONDS)
+            self._is_busy = self.random.random() < self.bursts
+        return self._is_busy
 
     def _in_place_of_the_real_one(self):
         clock = SimpleNamespace(perf_counter=lambda: self.now)
