@@ -1,5 +1,6 @@
 """Environments for version numbers, from a package index in a folder."""
 
+import shutil
 import subprocess
 import zipfile
 
@@ -32,19 +33,28 @@ def cached():
     return [path.name for path in builds.cache_folder().iterdir() if path.is_dir()]
 
 
-def test_a_version_is_built_once(index, monkeypatch):
+def test_a_version_is_built_once_and_a_failed_install_says_why_and_caches_nothing(index, monkeypatch):
     (builds.cache_folder() / ".building-left-by-a-kill").mkdir(parents=True)
     python = builds.resolve_build("0.1.0", index)
     assert subprocess.check_output([python, "-c", "import torch; print(torch.__version__)"], text=True) == "0.1.0\n"
-    assert len(cached()) == 1
-    monkeypatch.setattr(builds, "_install", None)
-    assert builds.resolve_build("v0.1.0", index) == python
+    (environment,) = cached()
+    with monkeypatch.context() as patch:
+        patch.setattr(builds, "_install", None)
+        assert builds.resolve_build("v0.1.0", index) == python
 
+    real_step = builds._step
 
-def test_a_failed_install_says_why_and_caches_nothing(index):
+    def copying_the_environment(command, what):
+        """Making another environment and preparing its pip would take several seconds."""
+        if what == "Creating an environment":
+            shutil.copytree(builds.cache_folder() / environment, command[-1], symlinks=True, dirs_exist_ok=True)
+        elif what != "Preparing pip":
+            real_step(command, what)
+
+    monkeypatch.setattr(builds, "_step", copying_the_environment)
     with pytest.raises(InputError, match=r"(?s)Installing torch 0\.2\.0 failed.*No matching distribution.*--index-url"):
         builds.resolve_build("0.2.0", index)
-    assert cached() == []
+    assert cached() == [environment]
 
 
 def test_an_interrupted_install_caches_nothing(index, monkeypatch):

@@ -15,6 +15,7 @@ from bagbench.engine.families import regroup
 from bagbench.engine.groups import Group, Subject
 from bagbench.engine.plan import Grouping, Plan
 from bagbench.engine.pool import WorkerKey
+from bagbench.engine.protocol import Prepare
 from bagbench.engine.schedule import RANDOM, Quota, schedule
 from bagbench.engine.worker.built_case import BuiltCase
 from bagbench.engine.worker.process_state import ProcessState
@@ -148,7 +149,7 @@ def test_only_cases_that_read_equal_inputs_and_write_none_share_them(first, seco
         for axes in (first, second)
     ]
     for built in held:
-        built.prepare(check=True, imported_bytes=0)
+        built.prepare(Prepare.of(built.case, [], check=True), imported_bytes=0)
     assert held[1].share_inputs(held[0]) == is_shared
     assert (len({built.operator.timed.tables[0].data_ptr() for built in held}) == 1) == is_shared
     for built in held:
@@ -172,7 +173,7 @@ if frame and frame is not getattr(sys, "last_request", None):
 def test_no_worker_imports_torch_while_another_is_timed(cli, write_sweep, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", planted(tmp_path / "site", NOTE_OTHER_WORKERS)["PYTHONPATH"])
     sweep = write_sweep(small_bags(list(range(10, 19))))
-    assert cli("run", "--sweep", sweep, "--processes", 4, "--max-time", 0.02, "--out", "run.json").exit_code == 0
+    assert cli("run", "--sweep", sweep, "--processes", 3, "--max-time", 0.02, "--out", "run.json").exit_code == 0
     states = Path("states").read_text().split()
     assert "stopped" in states and states.count("running") <= len(states) / 10
 

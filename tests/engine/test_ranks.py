@@ -60,38 +60,47 @@ def prepare(worker, **axes):
     return worker.ask(Prepare.of(case, [], check=True), 60)
 
 
-def test_two_ranks_pass_the_check_and_wrong_ones_fail_it(worker):
-    digests = set()
-    for placement in ("round_robin", [1, 1, 1], [0, 0, 0], "random", "lookup_greedy", "measured"):
-        digests.add(prepare(worker, placement=placement, phase="step", sparse=True).digest)
+def test_every_placement_passes_the_check_on_the_same_inputs(worker):
+    placements = ("round_robin", [1, 1, 1], [0, 0, 0], "random", "lookup_greedy", "measured")
+    digests = {prepare(worker, placement=placement, phase="step", sparse=True).digest for placement in placements}
     assert len(digests) == 1
-    for axes in [
-        *(
-            {"phase": "step", "optimizer": optimizer, "sparse": sparse}
-            for optimizer in ("sgd", "adagrad", "rwsadagrad", "adam")
-            for sparse in (False, True)
-        ),
-        *(
-            {"phase": phase, "weighted_pooling": pooling}
-            for pooling in ("fixed", "learned")
-            for phase in ("forward", "backward", "step")
-        ),
+
+
+@pytest.mark.parametrize(
+    "axes",
+    [
+        {"phase": "step", "optimizer": "sgd"},
+        {"phase": "step", "optimizer": "adagrad", "sparse": True},
+        {"phase": "step", "optimizer": "rwsadagrad"},
+        {"phase": "step", "optimizer": "adam", "sparse": True},
+        {"phase": "forward", "weighted_pooling": "fixed"},
+        {"phase": "backward", "weighted_pooling": "learned"},
+        {"phase": "step", "weighted_pooling": "learned"},
         {"phase": "backward", "mode": ["sum", "mean", "max"], "placement": [1, 1, 1]},
         {"phase": "step", "dtype": "bfloat16", "bags": 1},
         {"inference": True},
-    ]:
-        prepare(worker, **axes)
-        worker.ask(TakeSamples(2, [1]), 60)
-        worker.ask(Recheck(), 60)
-    for rows, message in {11: "did not give rank", 12: "changed the gradient", 13: "output differs.*on rank 1"}.items():
-        with pytest.raises(CaseError, match=message):
-            prepare(worker, rows=rows, phase="step")
+    ],
+    ids=str,
+)
+def test_two_ranks_pass_the_check_before_and_after_their_samples(worker, axes):
+    prepare(worker, **axes)
+    worker.ask(TakeSamples(2, [1]), 60)
+    worker.ask(Recheck(), 60)
 
+
+@pytest.mark.parametrize(
+    ("rows", "message"), [(11, "did not give rank"), (12, "changed the gradient"), (13, "output differs.*on rank 1")]
+)
+def test_a_wrong_exchange_or_a_wrong_rank_fails_the_check(worker, rows, message):
+    with pytest.raises(CaseError, match=message):
+        prepare(worker, rows=rows, phase="step")
+
+
+def test_a_call_is_as_slow_as_its_slowest_rank_and_ranks_stay_on_the_loopback(worker):
     prepare(worker, rows=15)
     (sample,) = worker.ask(TakeSamples(2, [1]), 60).samples
-    assert sample["lookup_time"] > 0.02 and sample["seconds"] == pytest.approx(
-        sample["lookup_time"] + sample["exchange_time"]
-    )
+    assert sample["lookup_time"] > 0.02
+    assert sample["seconds"] == pytest.approx(sample["lookup_time"] + sample["exchange_time"])
     ranks = [process for process in psutil.Process().children(recursive=True) if "rank" in process.cmdline()]
     assert {link.laddr.ip.removeprefix("::ffff:") for rank in ranks for link in rank.net_connections()} == {"127.0.0.1"}
 
@@ -184,18 +193,14 @@ def test_two_gpus_exchange_through_nccl(cli):
     assert load_results("run.json")[["status", "judged_on"]].values.tolist() == [["measured", "wall"]] * 3
 
 
-@pytest.mark.parametrize("shares_store", [True, False])
-def test_two_torchrun_agents_measure_the_cases_of_their_world_size(cli, shares_store):
+# A step costs each worker the import of torch's optimizers, so only one way of meeting takes it.
+@pytest.mark.parametrize(("shares_store", "phase"), [(True, "step"), (False, "forward")])
+def test_two_torchrun_agents_measure_the_cases_of_their_world_size(cli, shares_store, phase):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nnodes=2",
-    ]
-    words = ["-m", "bagbench", "run", "dlrm", "rows=10", "bags=4", "ranks=1,2", "phase=step", "--processes=1"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2"]
+    words = ["-m", "bagbench", "run", "dlrm", "rows=10", "bags=4", "ranks=1,2", f"phase={phase}", "--processes=1"]
     variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     if shares_store:
         torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]

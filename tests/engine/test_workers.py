@@ -40,17 +40,20 @@ def test_workers_are_pinned_and_large_blocks_get_their_own(cli, write_sweep, tmp
     monkeypatch.setenv("PYTHONPATH", planted(tmp_path / "site", NOTE_THE_WORKER)["PYTHONPATH"])
     words = [] if pin else ["--no-pin", "--allocator", "system"]
     assert cli("run", "--sweep", write_sweep(SMALL_AND_LARGE), "--processes", 1, *words).exit_code == 0
-    seen, cores = [json.loads(Path(f"{rows}.json").read_text()) for rows in (10, 11, 8192)], len(host.ranked_cores())
-    assert seen == ([[1, 1, False], [2, 2, False], [1, 1, True]] if pin else [[cores, n, False] for n in (1, 2, 1)])
+    seen = [json.loads(Path(f"{rows}.json").read_text()) for rows in (10, 11, 8192)]
+    if pin:
+        assert seen == [[1, 1, False], [2, 2, False], [1, 1, True]]
+    else:
+        assert seen == [[len(host.ranked_cores()), threads, False] for threads in (1, 2, 1)]
 
 
 @needs_two_cores
 def test_a_users_import_of_torch_under_omp_proc_bind_takes_no_core_away(tmp_path):
-    failing, root = ROOT / "tests" / "data" / "failing" / "bound-threads", ROOT
+    failing = ROOT / "tests" / "data" / "failing" / "bound-threads"
     (tmp_path / "test_mine.py").write_text((failing / "test_mine.py.txt").read_text())
     command = [sys.executable, "-m", "pytest", "benchmarks", tmp_path / "test_mine.py", "-p", "no:cacheprovider"]
     command += [f"--sweep={failing / 'threads.toml'}", f"--out={tmp_path / 'run.json'}", "--processes=1", "-k", "bag"]
-    done = subprocess.run(command, cwd=root, env={**os.environ, "OMP_PROC_BIND": "close"}, capture_output=True)
+    done = subprocess.run(command, cwd=ROOT, env={**os.environ, "OMP_PROC_BIND": "close"}, capture_output=True)
     assert done.returncode == 0, done.stdout
     assert load_results(tmp_path / "run.json")["status"].tolist() == ["measured"] * 2
 
@@ -112,11 +115,13 @@ def test_a_run_goes_on_after_ctrl_z_and_times_no_pause(tmp_path, write_sweep):
 @pytest.mark.parametrize(("call_seconds", "on_cuda"), [(1e-3, False), (4e-4, False), (1.3e-4, False), (0.01, True)])
 def test_every_place_in_a_period_of_calls_is_timed_equally_often(period, call_seconds, on_cuda):
     RANDOM.seed(0)
-    plan = SampleShape.choose(Plan(None, [], Settings()), call_seconds, on_cuda)
-    timed, made = [0] * period, 0
+    shape = SampleShape.choose(Plan(None, [], Settings()), call_seconds, on_cuda)
+    judged_calls = shape.calls // 2 if on_cuda else shape.calls  # On a GPU the second half gives the device time.
+    timed = [0] * period
+    made = 0
     for _ in range(300 * period):
-        made += plan.draw_rewarm() + plan.calls
-        for call in range(made - plan.calls // (1 + on_cuda), made):
+        made += shape.draw_rewarm() + shape.calls
+        for call in range(made - judged_calls, made):
             timed[call % period] += 1
     assert min(timed) > 0.75 * max(timed)
 

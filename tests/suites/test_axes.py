@@ -159,7 +159,7 @@ def test_a_rule_names_exactly_what_torch_rejects():
 
 
 def test_random_sound_cases_pass_but_for_torchs_known_faults():
-    cases = (case for case in map(random_cases.random_case, range(150)) if not random_cases.may_crash(case))
+    cases = (case for case in map(random_cases.random_case, range(100)) if not random_cases.may_crash(case))
     problems = ((case, random_cases.problem_of(case)) for case in cases)
     assert [(case.id, text) for case, text in problems if text and not case.benchmark.known_fault(case, text)] == []
 

@@ -20,7 +20,10 @@ from bagbench.suites.embeddings.timed.layers.base import LayerSpec, TableSpec
 from bagbench.suites.embeddings.timed.layers.quantized import QuantizedLayer
 from bagbench.sweeps.files import load_sweep
 
-POOLINGS, OPTIMIZERS = ["none", "fixed", "learned"], ["sgd", "adagrad", "rwsadagrad"]
+pytestmark = pytest.mark.usefixtures("one_thread")
+
+POOLINGS = ["none", "fixed", "learned"]
+OPTIMIZERS = ["sgd", "adagrad", "rwsadagrad"]
 needs_fbgemm = pytest.mark.skipif(not importlib.util.find_spec("fbgemm_gpu"), reason="needs the fbgemm extra")
 FBGEMM = pytest.param("fbgemm", marks=needs_fbgemm)
 
@@ -78,7 +81,9 @@ def test_updates_agree_with_caffe2(optimizer, case, sparse):
 @pytest.mark.parametrize("impl", ["eager", FBGEMM])
 @pytest.mark.parametrize(("pooling", "optimizer"), list(itertools.product(POOLINGS, OPTIMIZERS)))
 def test_steps_pass_the_check_and_then_hold_still(impl, pooling, optimizer):
-    operator = build(phase="step", impl=impl, weighted_pooling=pooling, optimizer=optimizer, distribution="zipf")
+    operator = build(
+        phase="step", impl=impl, weighted_pooling=pooling, optimizer=optimizer, distribution="zipf", batches=4
+    )
     operator.check()
     before = [table.detach().clone() for table in operator.timed.layer.tables]
     for call in itertools.islice(itertools.cycle(operator.calls), 3 * len(operator.calls)):

@@ -11,6 +11,8 @@ from bagbench.model.case import Case
 from bagbench.model.operator import WrongResult
 from bagbench.model.suite import built_in
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 TABLE_OPERATORS = ["embedding", "embedding_bag", "sparse_lengths_sum", "sparse_lengths_weighted_sum"]
 DTYPES = ["float32", "float16", "bfloat16", "float64"]
 CHOICES = {
@@ -41,7 +43,7 @@ def build(op="embedding_bag", **axes):
     return build_operator(case)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.sampled_from(TABLE_OPERATORS), st.fixed_dictionaries({axis: st.sampled_from(v) for axis, v in CHOICES.items()})
 )

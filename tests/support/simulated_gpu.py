@@ -42,6 +42,9 @@ if __name__ == "sitecustomize" and any(word.endswith("boot.py") for word in sys.
         def elapsed_time(self, end):
             return 1000 * (end.time - self.time)
 
+    # With a GPU in sight, resetting the compiler imports its CUDA graphs, which would cost each worker two seconds.
+    torch.compiler.reset = lambda: None
+
     properties = SimpleNamespace(name="Simulated", major=9, minor=0, total_memory=10**10, uuid="aa", L2_cache_size=500)
     vars(torch.cuda).update(
         is_available=lambda: True,
