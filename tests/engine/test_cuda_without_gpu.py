@@ -52,10 +52,15 @@ def test_every_input_is_on_the_device(op, monkeypatch):
 class Simulator:
     """A GPU with an asynchronous stream: launches take the host 10 µs, and kernels run in order when they can."""
 
-    LAUNCH, HERTZ, FLUSH, EVENT = 10e-6, 1e9, 70e-6, 2e-6
+    LAUNCH = 10e-6
+    HERTZ = 1e9
+    FLUSH = 70e-6
+    EVENT = 2e-6
 
     def __init__(self):
-        self.host, self.busy_until, self.log = 0.0, 0.0, []
+        self.host = 0.0
+        self.busy_until = 0.0
+        self.log = []
         self.other_stream_busy_until = 0.0
 
     def launch_on_other_stream(self, seconds, joins=False):
@@ -263,7 +268,8 @@ def test_a_call_that_events_cannot_time_is_judged_on_wall_time(gpu, work, on_wal
         return cuda_run([calibrated(flush_l2=False).sample([call] * 8)] * 3, pairing)
 
     base = run(20e-6)
-    change, (outcome,) = change_between(base, run(60e-6)), base.outcomes.values()
+    change = change_between(base, run(60e-6))
+    (outcome,) = base.outcomes.values()
     assert (change.on_wall_time, change.kind) == (on_wall_time, Kind.SLOWER if on_wall_time else Kind.SAME)
     assert outcome.figures()["judged_on"] == ("wall" if on_wall_time else "device")
     assert outcome.median > (15e-6 if on_wall_time else 1e-6)

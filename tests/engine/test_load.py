@@ -75,7 +75,8 @@ def write_nights(slowdown, preempted, taken_off, pairing=None):
     for night, name in enumerate(["history/base.json", "new.json"]):
         run = simulated_night(bags(10), night, lambda case, night=night: slowdown**night, pairing=pairing)
         for replicate in run.having("measured")[0].replicates * night:
-            replicate.preempted, replicate.taken_off = preempted, taken_off
+            replicate.preempted = preempted
+            replicate.taken_off = taken_off
         write_run(run, Path(name))
 
 

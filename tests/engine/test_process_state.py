@@ -26,7 +26,8 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux ties p
 @pytest.mark.parametrize("built", list(itertools.permutations([False, True])))
 @pytest.mark.parametrize("released", list(itertools.permutations([0, 1])))
 def test_each_held_case_runs_under_its_own_setting(monkeypatch, built, released):
-    seen, real = [], torch.nn.functional.embedding_bag
+    seen = []
+    real = torch.nn.functional.embedding_bag
 
     def noting(*arguments, **options):
         seen.append(torch.are_deterministic_algorithms_enabled())

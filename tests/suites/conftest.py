@@ -17,5 +17,6 @@ def one_thread():
 @pytest.fixture
 def seeded(monkeypatch):
     """A recheck draws its batches from the system's entropy. Here each draws from the next seed."""
-    seeds, real = itertools.count(), np.random.default_rng
+    seeds = itertools.count()
+    real = np.random.default_rng
     monkeypatch.setattr(np.random, "default_rng", lambda seed=None: real(next(seeds) if seed is None else seed))

@@ -127,7 +127,8 @@ def test_a_kernel_that_gets_the_axis_wrong_fails(monkeypatch, name, dtype):
     ],
 )
 def test_an_optimizer_that_differs_fails(monkeypatch, op, optimizer, sparse, name, changes):
-    case, real = case_of(op, optimizer=optimizer, sparse=sparse, phase="step"), getattr(torch.optim, name)
+    case = case_of(op, optimizer=optimizer, sparse=sparse, phase="step")
+    real = getattr(torch.optim, name)
     assert random_cases.problem_of(case) is None
     monkeypatch.setattr(torch.optim, name, lambda tables, **options: real(tables, **options | changes))
     assert random_cases.problem_of(case).startswith("failed: wrong result")

@@ -36,8 +36,11 @@ def test_index_hash_is_caffe2s(case):
 
 @pytest.mark.parametrize("case", reference_cases("bucket_weighted"))
 def test_the_timed_layer_is_caffe2s(case):
-    inputs, expected, args = tensors(case, "inputs"), tensors(case, "outputs"), case["args"]
-    edges, vector = args["bucket_boundaries"], inputs["bucket_w"].requires_grad_()
+    inputs = tensors(case, "inputs")
+    expected = tensors(case, "outputs")
+    args = case["args"]
+    edges = args["bucket_boundaries"]
+    vector = inputs["bucket_w"].requires_grad_()
     output = bucket_weighted.bucket_weights(
         inputs["values"], vector, edges and torch.tensor(edges), args["hash_buckets"]
     )

@@ -43,7 +43,8 @@ class Model(nn.Module):
 
 def train(steps):
     torch.manual_seed(0)
-    model, losses = Model(), []
+    model = Model()
+    losses = []
     optimizers = [
         torch.optim.SparseAdam(model.bags[0].parameters()),
         torch.optim.SGD(model.bags[1].parameters(), lr=0.01, momentum=0.9),
@@ -71,7 +72,8 @@ def test_the_sweep_holds_what_the_model_does_and_its_results_do_not_change(capsy
     with bagbench.capture("mine.toml"):
         watched = train(5)
     assert (watched, (torch.embedding, torch.embedding_bag)) == (train(5), real)
-    cases, text = last_phases(), Path("mine.toml").read_text()
+    cases = last_phases()
+    text = Path("mine.toml").read_text()
     assert has(
         cases[5000], bags=64, bag_size=10, mode="mean", sparse=True, phase="step", optimizer="adam", api="module"
     )
@@ -86,7 +88,9 @@ def test_the_sweep_holds_what_the_model_does_and_its_results_do_not_change(capsy
 
 
 def test_a_trace_replays_the_very_ids_on_the_whole_table():
-    ids, offsets, table = torch.tensor([3, 0, 3, 7, 9]), torch.tensor([0, 0, 4]), torch.ones(5000, 4)
+    ids = torch.tensor([3, 0, 3, 7, 9])
+    offsets = torch.tensor([0, 0, 4])
+    table = torch.ones(5000, 4)
     with bagbench.capture("mine.toml", trace=True):
         embedding_bag(ids, table, offsets, padding_idx=0)
         embedding(ids[1:].view(2, 2), table[:20])
@@ -100,7 +104,8 @@ def test_a_trace_replays_the_very_ids_on_the_whole_table():
 
 
 def test_sizes_that_vary_fold_into_a_few_typical_cases():
-    table, random = nn.Embedding(100, 4), np.random.default_rng(0)
+    table = nn.Embedding(100, 4)
+    random = np.random.default_rng(0)
     with bagbench.capture("mine.toml"):
         for typical in [1, 200, 5000] * 60:
             table(torch.zeros(round(typical * random.uniform(0.8, 1.2)), dtype=torch.long))
@@ -117,7 +122,9 @@ def test_it_stops_after_the_steps_with_or_without_an_optimizer(work, calls):
 
 
 def test_memory_does_not_grow_with_the_steps():
-    table, ids, held = nn.Embedding(100, 4), torch.zeros(10_000, dtype=torch.long), []
+    table = nn.Embedding(100, 4)
+    ids = torch.zeros(10_000, dtype=torch.long)
+    held = []
     with bagbench.capture("mine.toml"):
         tracemalloc.start()
         for _ in range(2):
@@ -130,7 +137,8 @@ def test_memory_does_not_grow_with_the_steps():
 
 
 def test_what_cannot_be_expressed_is_said_and_the_rest_is_kept():
-    ids, model = torch.arange(4), nn.ModuleDict({"a\n[[sweep]]": nn.Embedding(10, 4)})
+    ids = torch.arange(4)
+    model = nn.ModuleDict({"a\n[[sweep]]": nn.Embedding(10, 4)})
     model.forward = (lambda self: self["a\n[[sweep]]"](ids)).__get__(model)
     with pytest.raises(KeyError), bagbench.capture("mine.toml"):
         embedding(ids, torch.ones(10, 4, dtype=torch.int8))

@@ -41,7 +41,8 @@ def layer_around(table, **options):
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("case", reference_cases("dlrm_create_emb"))
 def test_pooling_agrees_with_caffe2(case, sparse):
-    inputs, expected = tensors(case, "inputs"), tensors(case, "outputs")
+    inputs = tensors(case, "inputs")
+    expected = tensors(case, "outputs")
     layer = layer_around(inputs["table"], sparse=sparse, weighted_pooling=case["args"]["weighted_pooling"] or "none")
     for weights in layer.row_weights:
         weights.detach().copy_(inputs["v"])
@@ -65,7 +66,8 @@ def test_pooling_agrees_with_caffe2(case, sparse):
     ],
 )
 def test_updates_agree_with_caffe2(optimizer, case, sparse):
-    inputs, expected = tensors(case, "inputs"), tensors(case, "outputs")
+    inputs = tensors(case, "inputs")
+    expected = tensors(case, "outputs")
     layer = layer_around(inputs["table"], sparse=sparse, optimizer=optimizer, epsilon=case["args"].get("epsilon", 0))
     layer.set_rate(case["args"]["learning_rate"])
     for accumulator in layer.accumulators():
@@ -165,7 +167,8 @@ def test_the_footprint_of_a_dense_step_is_its_measured_peak(axes, copies):
         operator.calls[0]()
         operator.recheck()
 
-    footprint, table = case.benchmark.footprint(case), 20_000 * 64 * 4
+    footprint = case.benchmark.footprint(case)
+    table = 20_000 * 64 * 4
     assert peak_bytes(work) / table == pytest.approx(copies, abs=0.15)
     assert (footprint.resident + footprint.per_call) / table == pytest.approx(copies, abs=0.15)
 

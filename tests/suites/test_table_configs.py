@@ -14,7 +14,8 @@ from bagbench import InputError
 from bagbench.suites.embeddings.traces.tasks import read_table_configs, read_task
 from bagbench.sweeps.files import load_sweep
 
-NEUROSHARD, PLAIN = DATA / "failing" / "neuroshard-layout", DATA / "traces" / "expected" / "plain"
+NEUROSHARD = DATA / "failing" / "neuroshard-layout"
+PLAIN = DATA / "traces" / "expected" / "plain"
 TABLES = json.loads((PLAIN / "table_configs.json").read_text())["tables"]
 
 

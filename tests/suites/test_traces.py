@@ -47,7 +47,8 @@ def assert_reproduced(name):
 def test_prepare_writes_autoshards_files(cli, name, mmap):
     assert prepare(cli, TRACE, name).exit_code == 0
     assert_reproduced(name)
-    saved, (indices, _, lengths) = torch.load("out/deep/data.pt", weights_only=True, mmap=mmap), original()
+    saved = torch.load("out/deep/data.pt", weights_only=True, mmap=mmap)
+    (indices, _, lengths) = original()
     assert torch.equal(torch.cat(saved["lS_indices"]), indices)
     assert torch.equal(torch.stack(saved["lS_offsets"]), torch.nn.functional.pad(lengths.cumsum(1), (1, 0)))
 
@@ -186,7 +187,8 @@ def test_a_table_chosen_tables_and_a_task_are_replayed(cli, write_sweep):
         task = "out/deep/train.txt:3"
         max_rows = 1000
     """)
-    cases, (indices, offsets, lengths) = load_sweep(sweep).cases, original()
+    cases = load_sweep(sweep).cases
+    (indices, offsets, lengths) = original()
     replayed = draw_lookup(spec_of(cases[1]))
     assert replayed.ids.tolist() == [indices[offsets[3 * 512] : offsets[4 * 512]].tolist()]
     assert replayed.lengths.tolist() == lengths[3].tolist()

@@ -28,7 +28,8 @@ def _boot(command, variables, cores, *streams):
     os.environ.clear()
     os.environ.update(variables)
     os.sched_setaffinity(0, cores)
-    sys.orig_argv, sys.argv = command, command[1:]
+    sys.orig_argv = command
+    sys.argv = command[1:]
     folders = list(filter(None, variables.get("PYTHONPATH", "").split(os.pathsep)))
     sys.path[:0] = [str(Path(command[1]).parent), *folders]
     if any(Path(folder, "sitecustomize.py").exists() for folder in folders):

@@ -1,6 +1,6 @@
 """Holds what all operators on tables have in common, as far as it is known without torch.
 
-Making a case loads this module and every operator. So they import numpy, torch and the larger packages late.
+Making a case loads this module and every operator, so they import numpy, torch and the larger packages only on use.
 """
 
 import math

@@ -24,7 +24,7 @@ _SPARSE_ADAM_COPIES = 8  # SparseAdam gathers both moments, and keeps each step 
 _STATE_COPIES = {"adagrad": 1, "adam": 2}  # The state is this many times as large as the table.
 _CALLS_IN_A_PROCESS = 8  # A large case is called about this often by each process of a run.
 _ID_BYTES = ITEM_BYTES["int64"]
-# The next four are choices, which err on the large side.
+# The next three are choices.
 _HOST_BYTES_PER_ID = 32  # Drawing ids takes a few temporary arrays.
 _BY_HAND_COPIES = 4  # A rival gathers every row before it adds any, and holds this many copies of them.
 _VECTOR_BYTES_PER_ROW = 12  # Pooling weights, their gradient, and row-wise Adagrad's state.

@@ -40,7 +40,7 @@ class _BucketWeighted(TableBenchmark):
     def footprint(self, case: Parameters) -> Footprint:
         lookups = lookup_count(spec_of(case))
         entries = vector_size(case)
-        # The bytes for each lookup and each entry are choices, which err on the large side.
+        # The bytes for each lookup and each entry are choices.
         of_buckets = Footprint(
             resident=16 * (lookups + entries),
             per_call=32 * lookups + 8 * entries,
