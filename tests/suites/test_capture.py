@@ -23,7 +23,7 @@ from bagbench.suites.embeddings.counts import lookup_count
 from bagbench.suites.embeddings.inputs.lookup import draw_lookup
 from bagbench.sweeps.files import load_sweep
 
-pytestmark = pytest.mark.usefixtures("cli")
+pytestmark = pytest.mark.usefixtures("cli", "one_thread")
 
 
 class Model(nn.Module):
