@@ -297,8 +297,8 @@ class _CheckRound:
         if self.phase == "backward" or (self.phase == "step" and thorough and operator.hides_step_gradients):
             # A timed graph holds the maxima of the rows that it was built on.
             has_other_rows = is_probe or (first.table.max_norm and first.table.mode == "max")
-            gradients = operator.gradients(batch, timed=self.phase == "backward" and not has_other_rows)
-            self.compare_gradients(checks, batch, gradients)
+            is_timed = self.phase == "backward" and not has_other_rows
+            self.compare_gradients(checks, batch, operator.gradients(batch, is_timed))
         if self.phase == "step":
             updates = [UpdateCheck(check, reverse, operator.case.get("frozen", False)) for check in checks]
             operator.step(batch, reverse)
