@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,15 +41,15 @@ class Judgement:
     verdict: Kinds
     settled: Bools  # More pairs would add nothing.
 
-    @property
+    @cached_property
     def ratio(self) -> Floats:
         return np.exp(self.change)
 
-    @property
+    @cached_property
     def low(self) -> Floats:
         return np.exp(self.change - self.width)
 
-    @property
+    @cached_property
     def high(self) -> Floats:
         return np.exp(np.minimum(self.change + self.width, _LARGEST_LOGARITHM))
 
