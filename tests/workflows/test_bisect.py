@@ -9,8 +9,8 @@ import pytest
 from support import released
 from support.helpers import DATA, simulated_run, small_bags
 
-from bagbench.engine.pool import UnusableBuild
-from bagbench.judge.bisection import BisectFinding, Problem, Result, Step, problem_of
+from bagbench.engine.pool import UnusableBuild, UnusableCode
+from bagbench.judge.bisection import BisectFinding, BisectStatus, Problem, Result, Step, problem_of
 from bagbench.judge.comparison import Comparison
 from bagbench.model.verdict import Kind, Reason, Verdict
 
@@ -19,10 +19,10 @@ BUILDS = [f"2.{minor}.0" for minor in range(4, 12)]
 
 @pytest.fixture
 def bisect(cli, write_sweep, monkeypatch):
-    """`times(rows, build)` is a factor, or the status of a case that has no time."""
+    """`times(rows, build)` is a factor, or the status of a case that has no time. `raises` has errors by build."""
     seeds = itertools.count()
 
-    def run(times, rows=(10, 11), wont_install=(), interrupt_at=None, processes=10, words=()):
+    def run(times, rows=(10, 11), wont_install=(), interrupt_at=None, processes=10, words=(), raises=None):
         run.compared, run.installed = [], set()
 
         def resolve_build(typed, _):
@@ -32,16 +32,19 @@ def bisect(cli, write_sweep, monkeypatch):
             return typed
 
         def side_run(cases, build):
-            given = {case.id: times(case["rows"], build) for case in cases}
-            factors = {i: 1 if isinstance(time, str) else time for i, time in given.items()}
+            planted = {case.id: times(case["rows"], build) for case in cases}
+            factors = {case_id: 1 if isinstance(time, str) else time for case_id, time in planted.items()}
             result = simulated_run(cases, next(seeds), lambda case: factors[case.id], processes, 0.003, pairing="p")
-            for case_id in (i for i, time in given.items() if isinstance(time, str)):
-                result.outcomes[case_id].give_up(given[case_id], "planted")
+            for case_id in (case_id for case_id, time in planted.items() if isinstance(time, str)):
+                result.outcomes[case_id].give_up(planted[case_id], "planted")
             return result
 
         def measure_pair(sweep, sides, settings, thresholds, *_):
             if len(run.compared) == interrupt_at:
                 raise KeyboardInterrupt
+            for side in sides:
+                if error := (raises or {}).get(BUILDS.index(side.build)):
+                    raise error("planted", side)
             run.compared.append([BUILDS.index(side.build) for side in sides])
             return Comparison(*(side_run(sweep.cases, build) for build in run.compared[-1]), thresholds)
 
@@ -50,7 +53,7 @@ def bisect(cli, write_sweep, monkeypatch):
         run.result = cli(
             "bisect", *BUILDS, "--sweep", write_sweep(small_bags(list(rows))), "--json", "found.json", *words
         )
-        return json.loads(Path("found.json").read_text())["cases"] if interrupt_at is None else None
+        return json.loads(Path("found.json").read_text())["cases"] if Path("found.json").exists() else None
 
     return run
 
@@ -61,8 +64,8 @@ def slower_from(first):
 
 @pytest.mark.parametrize("first", range(1, 8))
 def test_the_build_is_named_in_five_comparisons(bisect, first):
-    found = bisect(slower_from(first), rows=(10, 11, 12))
-    assert [case["first_slower"] for case in found] == [None, BUILDS[first], BUILDS[first]]
+    cases = bisect(slower_from(first), rows=(10, 11, 12))
+    assert [case["first_slower"] for case in cases] == [None, BUILDS[first], BUILDS[first]]
     assert (bisect.result.exit_code, bisect.compared[-1]) == (1, [first - 1, first])
     assert len(bisect.compared) <= 5 and len(bisect.installed) <= 5
 
@@ -73,25 +76,32 @@ def test_nothing_slower_takes_one_comparison(bisect):
 
 
 def test_cases_that_slowed_in_different_builds(bisect):
-    found = bisect(lambda rows, build: 1.2 if build >= rows else 1.0, rows=(2, 6))
-    assert [case["first_slower"] for case in found] == [BUILDS[2], BUILDS[6]]
+    cases = bisect(lambda rows, build: 1.2 if build >= rows else 1.0, rows=(2, 6))
+    assert [case["first_slower"] for case in cases] == [BUILDS[2], BUILDS[6]]
 
 
 def test_a_broken_build_gives_a_range_only_where_it_hides_the_step(bisect):
-    found = bisect(slower_from(4), wont_install=[3])[1]
-    assert (found["status"], found["first_slower"], found["candidates"]) == ("range", None, BUILDS[3:5])
+    case = bisect(slower_from(4), wont_install=[3])[1]
+    assert (case["status"], case["first_slower"], case["candidates"]) == ("range", None, BUILDS[3:5])
     assert "Stepped over 2.7.0: Installing failed" in bisect.result.stderr
     assert bisect(slower_from(6), wont_install=[0, 3, 7])[1]["first_slower"] == BUILDS[6]
 
 
+def test_code_that_a_build_cannot_run_is_a_mistake_only_in_the_newest(bisect):
+    bisect(slower_from(5), raises={7: UnusableCode})
+    assert (bisect.result.exit_code, bisect.compared) == (2, [])
+    assert bisect(slower_from(5), raises={0: UnusableCode, 7: UnusableBuild})[1]["first_slower"] == BUILDS[5]
+    assert all(f"Stepped over {BUILDS[build]}: planted" in bisect.result.stderr for build in (0, 7))
+
+
 def test_a_case_that_old_builds_lack_starts_later(bisect):
-    found = bisect(lambda rows, build: "unsupported" if rows == 11 and build < 2 else slower_from(5)(rows, build))
-    assert [case["first_slower"] for case in found] == [None, BUILDS[5]]
+    cases = bisect(lambda rows, build: "unsupported" if rows == 11 and build < 2 else slower_from(5)(rows, build))
+    assert [case["first_slower"] for case in cases] == [None, BUILDS[5]]
 
 
 def test_a_case_for_an_absent_device_costs_no_comparison(bisect):
-    found = bisect(lambda rows, build: "skipped" if rows == 11 else 1.0)
-    assert ([case["status"] for case in found], bisect.compared) == (["not_slower", "not_compared"], [[0, 7]])
+    cases = bisect(lambda rows, build: "skipped" if rows == 11 else 1.0)
+    assert ([case["status"] for case in cases], bisect.compared) == (["not_slower", "not_compared"], [[0, 7]])
 
 
 @pytest.mark.parametrize(
@@ -108,8 +118,8 @@ def test_a_case_for_an_absent_device_costs_no_comparison(bisect):
     ],
 )
 def test_a_case_without_a_time_at_either_end(bisect, oldest, newest, status, problem, words):
-    found = bisect(lambda rows, build: {0: oldest, 7: newest}.get(build, 1.0) if rows == 11 else 1.0)
-    assert (bisect.result.exit_code, [case["problem"] for case in found]) == (status, [None, problem])
+    cases = bisect(lambda rows, build: {0: oldest, 7: newest}.get(build, 1.0) if rows == 11 else 1.0)
+    assert (bisect.result.exit_code, [case["problem"] for case in cases]) == (status, [None, problem])
     assert words in bisect.result.stdout.splitlines()[0]
 
 
@@ -120,13 +130,13 @@ def test_a_newest_build_that_does_not_install_leaves_no_answer(bisect):
 
 @pytest.mark.parametrize(("factor", "status"), [(1.2, 0), (9.7, 3)])
 def test_an_unresolved_case_that_looks_much_slower_leaves_no_answer(bisect, factor, status):
-    found = bisect(lambda rows, build: factor if build == 7 else 1.0, processes=1)
-    assert ({case["status"] for case in found}, bisect.result.exit_code) == ({"unresolved"}, status)
+    cases = bisect(lambda rows, build: factor if build == 7 else 1.0, processes=1)
+    assert ({case["status"] for case in cases}, bisect.result.exit_code) == ({"unresolved"}, status)
 
 
 def test_a_case_that_load_left_undecided_leaves_no_answer():
     overall = Verdict("case", Kind.INCONCLUSIVE, Reason.BUSY, ratio=1.01)
-    problem = problem_of(BisectFinding("unresolved", overall=overall), {Step(0, 1): Result(overall)}, 1, ())
+    problem = problem_of(BisectFinding(BisectStatus.UNRESOLVED, overall=overall), {Step(0, 1): Result(overall)}, 1, ())
     assert (problem, problem.status) == (Problem.BUSY, 3)
 
 
@@ -164,14 +174,14 @@ def test_a_file_that_cannot_be_written_costs_neither_the_result_nor_the_search(b
 
 
 def test_a_gradual_slowdown_is_called_one(bisect):
-    found = bisect(lambda rows, build: 1.03**build)
-    assert {(case["status"], case["first_slower"]) for case in found} == {("gradual", None)}
+    cases = bisect(lambda rows, build: 1.03**build)
+    assert {(case["status"], case["first_slower"]) for case in cases} == {("gradual", None)}
     assert bisect.result.exit_code == 1
 
 
 def test_a_step_that_is_not_confirmed_names_no_build(bisect):
-    found = bisect(lambda rows, build: slower_from(5)(rows, build) if len(bisect.compared) < 5 else 1.0)
-    assert (found[1]["status"], found[1]["first_slower"]) == ("unresolved", None)
+    cases = bisect(lambda rows, build: slower_from(5)(rows, build) if len(bisect.compared) < 5 else 1.0)
+    assert (cases[1]["status"], cases[1]["first_slower"]) == ("unresolved", None)
 
 
 def test_an_interrupted_search_resumes_and_a_finished_one_does_not(bisect):

@@ -14,12 +14,12 @@ from bagbench.units import format_bytes, format_share
 
 @dataclass(frozen=True)
 class Acceptance:
-    place: str  # It is the file and line of the entry.
+    place: str  # The file and line of the entry.
     reason: str
     cases: Callable[[str], bool] | None = None
     where: Callable[[Case], bool] | None = None
     up_to: float | None = None
-    build: str | None = None  # It is the first build that has the change.
+    build: str | None = None  # The first build that has the change.
     failing: bool = False
     metric: str | None = None  # `up_to` then applies to this metric, and not to the time.
     up_to_bytes: float | None = None  # A size can bound a rise from zero, which no share can.
@@ -48,7 +48,9 @@ class AcceptedChanges:
 
     @cached_property
     def _first_runs(self) -> dict[str, Build]:
-        return {build.name: build for build in reversed(sort_by_build([*self.known, self.tested], lambda build: build))}
+        """Return each build as its first run recorded it, by name."""
+        in_order = sort_by_build([*self.known, self.tested], lambda build: build)
+        return {build.name: build for build in reversed(in_order)}
 
     def _build(self, name: str) -> Build:
         return self._first_runs.get(name, Build(name))
@@ -72,7 +74,7 @@ class AcceptedChanges:
                 yield entry
 
     def _apply_to_time(self, verdict: Verdict, earlier: Sequence[Verdict]) -> Verdict:
-        baselines = [each.baseline for each in (verdict, *earlier)]
+        baselines = [judged.baseline for judged in (verdict, *earlier)]
         is_failing = verdict.kind is Kind.FAILED or verdict.reason is Reason.NOW_UNSUPPORTED
         for entry in self._in_force(verdict.id, None, baselines):
             accepts = entry.failing if is_failing else entry.allows(rise_in_time(verdict))
@@ -83,7 +85,7 @@ class AcceptedChanges:
         return verdict
 
     def _apply_to_metric(self, name: str, verdict: Verdict, earlier: Sequence[Verdict]) -> MetricVerdict:
-        baselines = [each.metrics[name].baseline for each in (verdict, *earlier) if name in each.metrics]
+        baselines = [judged.metrics[name].baseline for judged in (verdict, *earlier) if name in judged.metrics]
         metric_verdict = verdict.metrics[name]
         for entry in self._in_force(verdict.id, name, baselines):
             if entry.allows(rise_in_metric(metric_verdict)):

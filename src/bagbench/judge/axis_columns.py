@@ -14,6 +14,9 @@ def axis_columns(cases: Iterable[Mapping[str, Any]], taken: Collection[str]) -> 
     A user's axis gets the prefix `axis_` if its name is among those that the table has `taken` for other columns.
     """
     frame = pd.DataFrame(list(cases))
-    names = dict.fromkeys([*(name for name in ("op", *known_axes()) if name in frame.columns), *frame.columns])
-    columns = {name: frame[name].convert_dtypes() if frame[name].hasnans else frame[name] for name in names}
-    return pd.DataFrame({f"axis_{name}" if name in taken else name: column for name, column in columns.items()})
+    built_in_axes = [name for name in ("op", *known_axes()) if name in frame.columns]
+    columns = {}
+    for name in dict.fromkeys([*built_in_axes, *frame.columns]):
+        heading = f"axis_{name}" if name in taken else name
+        columns[heading] = frame[name].convert_dtypes() if frame[name].hasnans else frame[name]
+    return pd.DataFrame(columns)

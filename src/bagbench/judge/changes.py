@@ -17,21 +17,21 @@ from bagbench.stats.slow_calls import find_slow_calls
 
 @dataclass(frozen=True)
 class Change:
-    """This describes one case that both runs measured on the same inputs."""
+    """The change in one case that both runs measured on the same inputs."""
 
     kind: Kind  # Slower, faster, the same or inconclusive.
-    ratio: float  # It is the new time over the base time.
+    ratio: float  # The new time over the base time.
     low: float | None  # The ratio's interval is None without an estimate of the noise.
     high: float | None
     threshold: float
     base_seconds: float
     new_seconds: float
-    processes: int  # It counts the pairs of processes, or the processes of the side with fewer.
+    processes: int  # The number of pairs of processes, or of processes on the side with fewer.
     settled: bool  # More pairs would add nothing.
     foreign: bool = False  # Another tool measured it, so the foreign threshold applied.
     intermittent: bool = False  # Only some calls changed, so the ratio and the times are those of the means.
-    on_wall_time: bool = False  # It is a CUDA case whose device time cannot be told, so it was judged on wall time.
-    reference_seconds: tuple[float, float] | None = None  # It was judged by a reference with these times in the runs.
+    on_wall_time: bool = False  # The device time of this CUDA case cannot be told, so wall time was judged.
+    reference_seconds: tuple[float, float] | None = None  # The common reference's time in each run, if it was used.
     was_busy: bool = False  # Other programs took a notable share of a side's time.
     turn_noise: float = math.nan  # Where the sides took turns, one turn's ratio had this standard deviation.
 
@@ -52,7 +52,7 @@ def on_new_ids(base: Run, new: Run) -> Run:
     """Return the base of a pair of variants, with each outcome under the id of its counterpart."""
     if not are_paired(base, new) or not any(outcome.partner for outcome in base.outcomes.values()):
         return base
-    return replace(base, outcomes={own.partner or own.case.id: own for own in base.outcomes.values()})
+    return replace(base, outcomes={outcome.partner or outcome.case.id: outcome for outcome in base.outcomes.values()})
 
 
 def _sides(before: Outcome, after: Outcome, metric: str | None) -> Sides:
@@ -68,7 +68,7 @@ def _threshold(case: Sides, thresholds: Thresholds, metric: str | None) -> float
     return max(share, thresholds.foreign) if case.is_foreign else share
 
 
-def _unless_nan(value: float) -> float | None:
+def unless_nan(value: float) -> float | None:
     return None if math.isnan(value) else float(value)
 
 
@@ -85,34 +85,33 @@ def measure_changes(
     typical.verdict[is_foreign] = judge_without_noise(typical.ratio, limits)[is_foreign]
     mean = judge([evidence[case_id].mean for case_id in ids], limits, sequential=paired)
     slow_calls = find_slow_calls(typical, mean, limits, took_turns=paired)
-    follows = slow_calls.follows_mean
-    verdicts = np.where(follows, mean.verdict, typical.verdict)
-    ratios = np.where(follows, mean.ratio, typical.ratio)
-    lows = np.where(follows, mean.low, typical.low)
-    highs = np.where(follows, mean.high, typical.high)
-    settled = np.where(follows, mean.settled, typical.settled) & ~slow_calls.is_suspect
 
     changes = {}
     for place, (case_id, case) in enumerate(cases.items()):
-        base_seconds, new_seconds = (side.mean if follows[place] else side.median for side in (case.base, case.new))
+        follows_mean = bool(slow_calls.follows_mean[place])
+        may_have_slow_calls = bool(slow_calls.is_suspect[place])
+        judged = mean if follows_mean else typical
+        ratio = float(judged.ratio[place])
+        base_seconds = case.base.mean if follows_mean else case.base.median
+        new_seconds = case.new.mean if follows_mean else case.new.median
         if paired:  # Two medians can fall in different moods of the machine, and the paired ratio cannot.
-            new_seconds = base_seconds * float(ratios[place])
+            new_seconds = base_seconds * ratio
         noise_of_typical, noise_of_mean = evidence[case_id].turn_noise
         changes[case_id] = Change(
-            kind=verdicts[place],
-            ratio=float(ratios[place]),
-            low=_unless_nan(lows[place]),
-            high=_unless_nan(highs[place]),
+            kind=judged.verdict[place],
+            ratio=ratio,
+            low=unless_nan(judged.low[place]),
+            high=unless_nan(judged.high[place]),
             threshold=float(limits[place]),
             base_seconds=base_seconds,
             new_seconds=new_seconds,
             processes=evidence[case_id].typical.units,
-            settled=bool(settled[place]),
+            settled=bool(judged.settled[place]) and not may_have_slow_calls,
             foreign=case.is_foreign,
-            intermittent=bool(follows[place]),
+            intermittent=follows_mean,
             on_wall_time=case.metric is not None,
             reference_seconds=evidence[case_id].reference_seconds,
             was_busy=any(load.is_busy for load in case.loads),
-            turn_noise=noise_of_mean if follows[place] or slow_calls.is_suspect[place] else noise_of_typical,
+            turn_noise=noise_of_mean if follows_mean or may_have_slow_calls else noise_of_typical,
         )
     return changes

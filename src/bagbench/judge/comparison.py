@@ -13,7 +13,7 @@ from bagbench.judge.estimating import are_paired, yardsticks_by_shard
 from bagbench.judge.health import MachineChange, machine_change
 from bagbench.judge.metrics import judge_metrics
 from bagbench.judge.thresholds import Thresholds
-from bagbench.judge.untimed import are_comparable, untimed_verdict
+from bagbench.judge.untimed import comparable_ids, untimed_verdict
 from bagbench.judge.verdict_table import to_frame
 from bagbench.judge.verdict_warnings import about_verdicts
 from bagbench.model.case import Case
@@ -57,8 +57,7 @@ class Comparison:
 
     @cached_property
     def _changes(self) -> dict[str, Change]:
-        ids = [i for i, outcome in self.new.outcomes.items() if are_comparable(self.base.outcomes.get(i), outcome)]
-        return measure_changes(self.base, self.new, ids, self.thresholds)
+        return measure_changes(self.base, self.new, comparable_ids(self.base, self.new), self.thresholds)
 
     @cached_property
     def _metrics(self) -> Mapping[str, dict[str, MetricVerdict]]:
@@ -77,7 +76,8 @@ class Comparison:
             return Reason.NEAR_THRESHOLD
         return Reason.TOO_FEW_PAIRS if self.paired else Reason.NOISY
 
-    def _timed(self, case_id: str, change: Change) -> Verdict:
+    def _timed(self, case_id: str) -> Verdict:
+        change = self._changes[case_id]
         kind = change.kind
         reason = self._reason(change)
         return Verdict(
@@ -121,8 +121,7 @@ class Comparison:
     @cached_property
     def verdicts(self) -> list[Verdict]:
         """Return a verdict for each case in either run."""
-        changes = self._changes
-        return [self._timed(i, changes[i]) if i in changes else self._untimed(i) for i in self.cases]
+        return [self._timed(case_id) if case_id in self._changes else self._untimed(case_id) for case_id in self.cases]
 
     @cached_property
     def frame(self) -> pd.DataFrame:
@@ -145,21 +144,36 @@ class Comparison:
         """Two merged runs can list the same machines, and still have swapped them."""
         if not (self.base.shard_environments or self.new.shard_environments):
             return
-        machines = ([run.environment_of(run.outcomes[i]) for run in (self.base, self.new)] for i in self._changes)
-        if moved := sum(not before.has_hardware_of(after) for before, after in machines):
+        moved = 0
+        for case_id in self._changes:
+            before = self.base.environment_of(self.base.outcomes[case_id])
+            after = self.new.environment_of(self.new.outcomes[case_id])
+            if not before.has_hardware_of(after):
+                moved += 1
+        if moved:
             yield f"{plural(moved, 'case')} ran on other hardware than in the base run."
 
     def _about_load(self) -> Iterator[str]:
-        base, new = (run_warnings.loads_of(run.outcomes.values()) for run in (self.base, self.new))
+        base = run_warnings.loads_of(self.base.outcomes.values())
+        new = run_warnings.loads_of(self.new.outcomes.values())
         if self.paired:
             yield from run_warnings.about_load(base + new)
         else:
             yield from run_warnings.about_load(base, " in the base run")
             yield from run_warnings.about_load(new, " in the new run")
 
+    def _about_coverage(self) -> Iterator[str]:
+        shard = self.new.shard
+        if shard and shard.count > 1 and shard != self.base.shard:
+            yield f"The new run is only shard {shard.index}/{shard.count}. Give the folder of all its shards."
+        if self.base.outcomes.keys().isdisjoint(self.new.outcomes):
+            yield "The runs have no measured case in common. Give two runs of one sweep, made by one tool."
+        elif not self._changes:
+            yield "The runs have no measured case in common."
+
     @cached_property
     def warnings(self) -> list[str]:
-        found = [
+        return [
             *run_warnings.about_runs(self.base, self.new, self.paired, self.thresholds),
             *self._about_load(),
             *references.about_unshared(self.base, self.new),
@@ -168,11 +182,5 @@ class Comparison:
             *run_warnings.about_code([] if self.is_of_variants else [self.base.outcomes], self.new.outcomes),
             *run_warnings.about_unchecked([*self.base.outcomes.values(), *self.new.outcomes.values()]),
             *about_verdicts(self.verdicts, self.cases, self.thresholds, self.is_of_variants),
+            *self._about_coverage(),
         ]
-        if (shard := self.new.shard) and shard.count > 1 and shard != self.base.shard:
-            found.append(f"The new run is only shard {shard.index}/{shard.count}. Give the folder of all its shards.")
-        if not self._changes:
-            is_disjoint = self.base.outcomes.keys().isdisjoint(self.new.outcomes)
-            advice = " Give two runs of one sweep, made by one tool." * is_disjoint
-            found.append(f"The runs have no measured case in common.{advice}")
-        return found

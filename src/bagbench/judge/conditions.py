@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Flag, auto
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from bagbench.judge.versions import Build
@@ -16,15 +17,15 @@ T = TypeVar("T")
 
 class Effect(Flag):
     WARNS = auto()  # A comparison of the two runs gets a warning.
-    SPLITS_HISTORY = auto()  # They belong to different series.
-    FORBIDS_MERGE = auto()  # They are not shards of one run.
+    SPLITS_HISTORY = auto()  # The two runs belong to different series.
+    FORBIDS_MERGE = auto()  # The two runs are not shards of one run.
 
 
 @dataclass(frozen=True)
 class Condition:
     name: str
     effects: Effect
-    read: Callable[[Run], object]  # It gives None where the run does not tell.
+    read: Callable[[Run], object]  # The value is None where the run does not tell.
     is_optional: bool = False  # Not every run asks for it, so a run that does not tell fits with any other.
     is_variable: bool = False
 
@@ -39,13 +40,18 @@ def _environments(run: Run) -> list[Environment]:
     return list(run.shard_environments.values()) or [run.environment]
 
 
-def _on_its_machines(read: Callable[[Environment], object]) -> Callable[[Run], str | None]:
-    """A merged run has a value for each of its shards."""
+def _of_environment(read: Callable[[Environment], object]) -> Callable[[Run], str | None]:
+    """Make a reader of runs from one of environments. A merged run has a value for each of its shards."""
 
-    def joined(run: Run) -> str | None:
-        return "; ".join(sorted({str(value) for value in map(read, _environments(run)) if value is not None})) or None
+    def read_run(run: Run) -> str | None:
+        values = {str(value) for value in map(read, _environments(run)) if value is not None}
+        return "; ".join(sorted(values)) or None
 
-    return joined
+    return read_run
+
+
+def _recorded(field: str) -> Callable[[Run], str | None]:
+    return _of_environment(attrgetter(field))
 
 
 def _setting(name: str) -> Callable[[Run], object]:
@@ -58,8 +64,8 @@ def _threads(run: Run) -> list[int] | None:
 
 def _torch(run: Run) -> str:
     name = str(run.environment.torch)
-    commit = run.environment.torch_commit
-    return f"{name} ({revision[:9]})" if (revision := Build(name, commit).revision) else name
+    revision = Build(name, run.environment.torch_commit).revision
+    return f"{name} ({revision[:9]})" if revision else name
 
 
 def _reference(run: Run) -> str:
@@ -74,16 +80,16 @@ _ALL = _WARNS | _SPLITS | _FORBIDS
 
 # Shards may run on unlike hardware, since each case keeps its own machine. A run without CUDA cases does not ask for
 # the GPUs. A quota does not split a history, since a run that records none may still have had one.
-HARDWARE = Condition("hardware", _WARNS | _SPLITS, _on_its_machines(lambda own: own.processor))
-GPUS = Condition("GPU hardware", _WARNS | _SPLITS, _on_its_machines(lambda own: own.gpu_models), is_optional=True)
+HARDWARE = Condition("hardware", _WARNS | _SPLITS, _recorded("processor"))
+GPUS = Condition("GPU hardware", _WARNS | _SPLITS, _recorded("gpu_models"), is_optional=True)
 THREADS = Condition("number of threads", _WARNS, _threads)
 CONDITIONS = (
     HARDWARE,
     GPUS,
-    Condition("CPU quota", _WARNS, _on_its_machines(lambda own: own.cpu_quota)),
-    Condition("GPU driver", _WARNS, _on_its_machines(lambda own: own.driver)),
-    Condition("ROCm version", _WARNS, _on_its_machines(lambda own: own.rocm)),
-    Condition("Python version", _WARNS, _on_its_machines(lambda own: own.python)),
+    Condition("CPU quota", _WARNS, _recorded("cpu_quota")),
+    Condition("GPU driver", _WARNS, _recorded("driver")),
+    Condition("ROCm version", _WARNS, _recorded("rocm")),
+    Condition("Python version", _WARNS, _recorded("python")),
     THREADS,
     Condition("allocator policy", _ALL, _setting("allocator")),
     Condition("pinning to cores", _ALL, _setting("pin")),
@@ -102,43 +108,46 @@ CONDITIONS = (
 
 def _variable(name: str) -> Condition:
     """Each variable that a run records is one that affects speed."""
-    return Condition(name, _ALL, _on_its_machines(lambda own: own.variables.get(name, "unset")), is_variable=True)
+    read = _of_environment(lambda environment: environment.variables.get(name, "unset"))
+    return Condition(name, _ALL, read, is_variable=True)
 
 
 def conditions_of(effect: Effect, *runs: Run) -> list[Condition]:
     """Return the entries of CONDITIONS with this effect, and the variables that any of the runs recorded."""
     names = {name for run in runs for environment in _environments(run) for name in environment.variables}
-    return [own for own in (*CONDITIONS, *map(_variable, sorted(names))) if effect in own.effects]
+    conditions = [*CONDITIONS, *map(_variable, sorted(names))]
+    return [condition for condition in conditions if effect in condition.effects]
 
 
 def differences(first: Run, second: Run, effect: Effect) -> Iterator[Difference]:
     """A warning needs both values. What is unknown is not taken as equal where runs would be joined."""
     for condition in conditions_of(effect, first, second):
-        ours = condition.read(first)
-        theirs = condition.read(second)
-        is_excused = None in (ours, theirs) and (condition.is_optional or effect == Effect.WARNS)
-        if ours != theirs and not is_excused:
-            yield Difference(condition, ours, theirs)
+        in_first = condition.read(first)
+        in_second = condition.read(second)
+        is_excused = None in (in_first, in_second) and (condition.is_optional or effect == Effect.WARNS)
+        if in_first != in_second and not is_excused:
+            yield Difference(condition, in_first, in_second)
+
+
+def _split_by_gpus(items: list[T], run_of: Callable[[T], Run]) -> list[list[T]]:
+    """A run that did not ask for the GPUs joins the latest run of its own host that did, or else that of any host."""
+    runs_with_gpus = sorted(filter(GPUS.read, map(run_of, items)), key=lambda run: run.started)
+    latest_by_host = {run.environment.host: GPUS.read(run) for run in runs_with_gpus}
+    latest = GPUS.read(runs_with_gpus[-1]) if runs_with_gpus else None
+    by_gpus: dict[object, list[T]] = defaultdict(list)
+    for item in items:
+        run = run_of(item)
+        gpus = GPUS.read(run) or latest_by_host.get(run.environment.host, latest)
+        by_gpus[gpus].append(item)
+    return list(by_gpus.values())
 
 
 def group_alike(items: Iterable[T], run_of: Callable[[T], Run]) -> list[list[T]]:
-    """Group the items whose runs may share a history.
-
-    A run that did not ask for the GPUs joins the latest run of its own host that did, or else that of any host.
-    """
-    by_required: dict[str, list[T]] = defaultdict(list)
+    """Group the items whose runs may share a history."""
+    by_conditions: dict[str, list[T]] = defaultdict(list)
     for item in items:
         run = run_of(item)
-        required = (own for own in conditions_of(Effect.SPLITS_HISTORY, run) if not own.is_optional)
-        by_required[repr([(own.name, own.read(run)) for own in required])].append(item)
-    groups: list[list[T]] = []
-    for alike in by_required.values():
-        asked = sorted(filter(GPUS.read, map(run_of, alike)), key=lambda run: run.started)
-        of_host = {run.environment.host: GPUS.read(run) for run in asked}
-        latest = GPUS.read(asked[-1]) if asked else None
-        by_gpus: dict[object, list[T]] = defaultdict(list)
-        for item in alike:
-            run = run_of(item)
-            by_gpus[GPUS.read(run) or of_host.get(run.environment.host, latest)].append(item)
-        groups += by_gpus.values()
-    return groups
+        conditions = conditions_of(Effect.SPLITS_HISTORY, run)
+        values = {condition.name: condition.read(run) for condition in conditions if not condition.is_optional}
+        by_conditions[repr(values)].append(item)
+    return [group for alike in by_conditions.values() for group in _split_by_gpus(alike, run_of)]

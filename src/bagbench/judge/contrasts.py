@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bagbench.judge.changes import on_one_clock
+from bagbench.judge.changes import on_one_clock, unless_nan
 from bagbench.judge.run_warnings import shared_yardsticks
 from bagbench.judge.thresholds import Thresholds
 from bagbench.model.case import Case
@@ -26,20 +26,23 @@ Row = dict[Value, Outcome]  # The keys are one axis's values, with the baseline'
 
 @dataclass(frozen=True)
 class Contrast:
-    ratio: float  # It is the ratio of the two medians, so that it agrees with the times beside it.
-    low: float | None  # With `high`, this is its 95% interval.
+    ratio: float  # The ratio of the two medians, so that it agrees with the times beside it.
+    low: float | None  # With `high`, it bounds the ratio's 95% interval.
     high: float | None
     kind: Kind
     alternated: bool
 
 
-def _others(case: Case, axis: str, shared: set[str]) -> tuple[object, ...]:
-    """Two operators are alike if they agree in the axes that they share, and have all others at their defaults."""
+def _other_axes(case: Case, axis: str, shared_axes: set[str]) -> tuple[object, ...]:
+    """Return what the cases of one row agree in.
+
+    Two operators are alike if they agree in the axes that they share, and have all others at their defaults.
+    """
+    others = [(name, value) for name, value in case.items() if name != axis]
     if axis != "op":
-        return tuple((name, value) for name, value in case.items() if name != axis)
+        return tuple(others)
     defaults = case.benchmark.defaults
-    unusual = (name for name in case if name in shared or (name != "op" and case[name] != defaults.get(name)))
-    return tuple((name, case[name]) for name in sorted(unusual) if name != "op")
+    return tuple(sorted((name, value) for name, value in others if name in shared_axes or value != defaults.get(name)))
 
 
 def _ordered(axis: str, outcomes: Sequence[Outcome]) -> list[Value]:
@@ -50,17 +53,23 @@ def _ordered(axis: str, outcomes: Sequence[Outcome]) -> list[Value]:
     return sorted(cases, key=lambda value: not cases[value].is_default(axis))
 
 
+def _has_a_time(row: Row) -> bool:
+    return any(outcome.status == "measured" for outcome in row.values())
+
+
 def rows_by(run: Run, axis: str) -> tuple[list[Value], list[Row]]:
     """Return the axis's values with the baseline first, and the sets of cases that differ in nothing else."""
-    having = [own for own in run.outcomes.values() if axis in own.case and not own.is_foreign]
-    shared = set.intersection(*(set(own.case) for own in having)) if having and axis == "op" else set()
-    alike = defaultdict(list)
-    for outcome in having:
-        alike[_others(outcome.case, axis, shared)].append(outcome)
-    kept = [row for row in alike.values() if len(row) > 1 and any(own.status == "measured" for own in row)]
-    values = _ordered(axis, [outcome for row in kept for outcome in row])
+    outcomes = [outcome for outcome in run.outcomes.values() if axis in outcome.case and not outcome.is_foreign]
+    shared_axes: set[str] = set()
+    if outcomes and axis == "op":
+        shared_axes = set.intersection(*(set(outcome.case) for outcome in outcomes))
+    by_other_axes: dict[object, Row] = defaultdict(dict)
+    for outcome in outcomes:
+        by_other_axes[_other_axes(outcome.case, axis, shared_axes)][outcome.case[axis]] = outcome
+    rows = [row for row in by_other_axes.values() if len(row) > 1 and _has_a_time(row)]
+    values = _ordered(axis, [outcome for row in rows for outcome in row.values()])
     rank = {value: place for place, value in enumerate(values)}
-    return values, [{own.case[axis]: own for own in sorted(row, key=lambda own: rank[own.case[axis]])} for row in kept]
+    return values, [{value: row[value] for value in sorted(row, key=rank.__getitem__)} for row in rows]
 
 
 def were_alternated(first: Outcome, second: Outcome) -> bool:
@@ -70,8 +79,8 @@ def were_alternated(first: Outcome, second: Outcome) -> bool:
 def _apart(run: Run, first: Outcome, second: Outcome) -> Estimate:
     """Two cases that did not alternate are compared as two stored runs are."""
     if first.case.on_cuda or second.case.on_cuda:
-        steady = 0.0 if first.case.on_cuda and second.case.on_cuda else None
-        return stored_estimate(first.replicates, second.replicates, (), steady_within=steady)
+        steady_within = 0.0 if first.case.on_cuda and second.case.on_cuda else None
+        return stored_estimate(first.replicates, second.replicates, (), steady_within=steady_within)
     yardsticks = shared_yardsticks(run.environment_of(first), run.environment_of(second))
     return stored_estimate(first.replicates, second.replicates, yardsticks)
 
@@ -82,7 +91,8 @@ def _estimates(run: Run, pairs: Sequence[tuple[Outcome, Outcome]]) -> list[Estim
         if were_alternated(first, second) and (samples := turns.by_process(first.replicates, second.replicates)):
             in_turns[place] = samples
     apart = [place for place in range(len(pairs)) if place not in in_turns]
-    estimates = dict(zip(apart, with_moderated_errors([_apart(run, *pairs[place]) for place in apart]), strict=True))
+    of_those_apart = with_moderated_errors([_apart(run, *pairs[place]) for place in apart])
+    estimates = dict(zip(apart, of_those_apart, strict=True))
     if in_turns:
         combined = combine(turns.family_ratios(*turns.flattened(list(in_turns.values()))))
         estimates |= {place: combined.of_case(number) for number, place in enumerate(in_turns)}
@@ -96,19 +106,19 @@ def _about_medians(estimate: Estimate, first: Outcome, second: Outcome) -> Estim
     return estimate._replace(change=shown).with_drift(shown - estimate.change, load)
 
 
-def _unless_nan(value: float) -> float | None:
-    return None if math.isnan(value) else float(value)
-
-
 def contrasts(run: Run, pairs: Sequence[tuple[Outcome, Outcome]], thresholds: Thresholds) -> list[Contrast]:
     """Set the second case of each pair against the first. All must have been measured."""
     pairs = [on_one_clock(*pair) for pair in pairs]
-    estimates = [_about_medians(each, *pair) for each, pair in zip(_estimates(run, pairs), pairs, strict=True)]
-    are_alternated = [were_alternated(*pair) for pair in pairs]
-    judged = judge_each(estimates, np.array([thresholds.of(second.case) for _, second in pairs], dtype=np.float64))
+    estimates = [_about_medians(estimate, *pair) for estimate, pair in zip(_estimates(run, pairs), pairs, strict=True)]
+    limits = np.array([thresholds.of(second.case) for _, second in pairs], dtype=np.float64)
+    judged = judge_each(estimates, limits)
     return [
-        Contrast(float(ratio), _unless_nan(low), _unless_nan(high), kind, own)
-        for ratio, low, high, kind, own in zip(
-            judged.ratio, judged.low, judged.high, judged.verdict, are_alternated, strict=True
+        Contrast(
+            ratio=float(judged.ratio[place]),
+            low=unless_nan(judged.low[place]),
+            high=unless_nan(judged.high[place]),
+            kind=judged.verdict[place],
+            alternated=were_alternated(first, second),
         )
+        for place, (first, second) in enumerate(pairs)
     ]

@@ -27,22 +27,22 @@ _RECORDED = {
     "system": "system",
 }
 _AFFECTS_CODE = re.compile(r"-(O|m|D|f(?!debug|diagnostics|message))[^/]*")
+_SWITCHES = {"1": "ON", "0": "OFF"}  # Builds spell their USE_ options in either way.
 _ABSENT = "none"
 _OF_THE_GPUS = ("GPU hardware", "GPU driver")  # A run without CUDA cases does not ask for these.
 
 
 def facts(environment: Environment) -> dict[str, str]:
     config = environment.torch_config or ""
-    found = {name: getattr(environment, key) for name, key in _RECORDED.items()}
-    found |= {name: match[1] for name, pattern in _CONFIG_LINES.items() if (match := re.search(pattern, config))}
-    found |= dict(re.findall(r"\b(BLAS_INFO|BUILD_TYPE|USE_(?:OPENMP|MKL|MKLDNN|FBGEMM))=(\w+),", config))
-    found |= {"hardware": environment.processor, **environment.variables}
-    spelled = {"1": "ON", "0": "OFF"}
-    return {
-        name: spelled.get(str(value), str(value)) if name.startswith("USE_") else str(value)
-        for name, value in found.items()
-        if value is not None
-    }
+    values = {name: getattr(environment, field) for name, field in _RECORDED.items()}
+    for name, pattern in _CONFIG_LINES.items():
+        if match := re.search(pattern, config):
+            values[name] = match[1]
+    values.update(re.findall(r"\b(BLAS_INFO|BUILD_TYPE|USE_(?:OPENMP|MKL|MKLDNN|FBGEMM))=(\w+),", config))
+    values["hardware"] = environment.processor
+    values.update(environment.variables)
+    texts = {name: str(value) for name, value in values.items() if value is not None}
+    return {name: _SWITCHES.get(text, text) if name.startswith("USE_") else text for name, text in texts.items()}
 
 
 def _flags(environment: Environment) -> set[str]:
@@ -58,5 +58,7 @@ def differing_facts(base: Environment, new: Environment) -> Iterator[tuple[str, 
         is_known = name not in _OF_THE_GPUS or (name in before and name in after)
         if is_known and before.get(name) != after.get(name):
             yield name, before.get(name, _ABSENT), after.get(name, _ABSENT)
-    if (old := _flags(base)) != (now := _flags(new)):
-        yield "compiler flags of one side only", *(" ".join(sorted(own)) or _ABSENT for own in (old - now, now - old))  # type: ignore[misc]
+    only_in_base = " ".join(sorted(_flags(base) - _flags(new)))
+    only_in_new = " ".join(sorted(_flags(new) - _flags(base)))
+    if only_in_base or only_in_new:
+        yield "compiler flags of one side only", only_in_base or _ABSENT, only_in_new or _ABSENT

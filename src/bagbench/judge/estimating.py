@@ -6,19 +6,23 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from bagbench.judge.references import shared_references, took_turns
+import numpy as np
+
+from bagbench.judge.references import SharedReference, shared_references, took_turns
 from bagbench.judge.run_warnings import shared_yardsticks
+from bagbench.model.environment import Environment
 from bagbench.model.metric import PEAK_MEMORY
 from bagbench.model.run import Run
 from bagbench.model.samples import Outcome
 from bagbench.stats import stored, turns
+from bagbench.stats.groups import starts_of
 from bagbench.stats.intervals import FEWEST_PAIRS
 from bagbench.stats.load import Load, doubt_from_load
 from bagbench.stats.model import Estimate, combine, difference
 
-_CASES_FOR_A_SHIFT = 200  # More cases would take longer, and hardly steady the average.
+_CASES_FOR_A_SHIFT = 200  # A choice. More cases would take longer, and hardly steady the average.
 
-Shards = tuple[int | None, int | None]  # These are a case's shards in the base run and in the new one.
+Shards = tuple[int | None, int | None]  # A case's shards in the base run and in the new one.
 
 
 class Sides(NamedTuple):
@@ -52,13 +56,19 @@ def are_paired(base: Run, new: Run) -> bool:
     return base.pairing is not None and base.pairing == new.pairing
 
 
+def _environments_by_shard(run: Run) -> dict[int | None, Environment]:
+    environments: dict[int | None, Environment] = {None: run.environment}
+    environments.update(run.shard_environments.items())
+    return environments
+
+
 def yardsticks_by_shard(base: Run, new: Run) -> dict[Shards, list[str]]:
     """Return the yardsticks that mean the same in both runs. The cases of a merged run ran on several machines."""
-    before, after = ({None: run.environment, **run.shard_environments} for run in (base, new))
+    is_same_method = base.method == new.method
     return {
-        (first, second): shared_yardsticks(before[first], after[second]) if base.method == new.method else []
-        for first in before
-        for second in after
+        (base_shard, new_shard): shared_yardsticks(before, after) if is_same_method else []
+        for base_shard, before in _environments_by_shard(base).items()
+        for new_shard, after in _environments_by_shard(new).items()
     }
 
 
@@ -69,22 +79,38 @@ def in_turns(cases: Mapping[str, Sides]) -> dict[str, Evidence]:
     if not ids:
         return {}
     base, new = turns.flattened([pairs[case_id] for case_id in ids])
-    readings = turns.typical_ratios(base, new), turns.mean_ratios(base, new)
-    typical, mean = map(combine, readings)
+    typical_readings = turns.typical_ratios(base, new)
+    mean_readings = turns.mean_ratios(base, new)
+    typicals = combine(typical_readings)
+    means = combine(mean_readings)
+    # The variance of a process's reading is that of one turn, over its number of turns.
+    first_processes = starts_of(base.processes)
+    typical_noise = np.sqrt(typical_readings.variances * base.turns)[first_processes]
+    mean_noise = np.sqrt(mean_readings.variances * base.turns)[first_processes]
     evidence = {}
-    first_process = 0
     for place, case_id in enumerate(ids):
-        noises = [math.sqrt(each.variances[first_process] * base.turns[first_process]) for each in readings]
-        estimates = [typical.of_case(place), mean.of_case(place)]
-        if base.processes[place] < FEWEST_PAIRS:
-            estimates = [Estimate(estimate.change) for estimate in estimates]
-        evidence[case_id] = Evidence(estimates[0], estimates[1], (noises[0], noises[1]))
-        first_process += base.processes[place]
+        typical = typicals.of_case(place)
+        mean = means.of_case(place)
+        if base.processes[place] < FEWEST_PAIRS:  # Too few pairs give no interval.
+            typical = Estimate(typical.change)
+            mean = Estimate(mean.change)
+        evidence[case_id] = Evidence(typical, mean, turn_noise=(float(typical_noise[place]), float(mean_noise[place])))
     return evidence
 
 
 def _typical_logarithm(outcome: Outcome) -> float:
     return statistics.fmean(map(math.log, outcome.samples))
+
+
+def _in_reference(shared: Sequence[SharedReference], case: Sides) -> tuple[Outcome, Outcome] | None:
+    """Return the case's outcomes in the first reference that timed it in both runs."""
+    for reference in shared:
+        if outcomes := reference.outcomes(case.base, case.new):
+            in_base, in_new = outcomes
+            if case.metric:
+                return in_base.on_metric(case.metric), in_new.on_metric(case.metric)
+            return in_base, in_new
+    return None
 
 
 def _by_reference(base: Run, new: Run, cases: Mapping[str, Sides]) -> dict[str, Evidence]:
@@ -93,8 +119,8 @@ def _by_reference(base: Run, new: Run, cases: Mapping[str, Sides]) -> dict[str, 
     in_base: dict[str, Sides] = {}
     in_new: dict[str, Sides] = {}
     for case_id, case in cases.items():
-        if outcomes := next(filter(None, (reference.outcomes(case.base, case.new) for reference in shared)), None):
-            first, second = (outcome.on_metric(case.metric) if case.metric else outcome for outcome in outcomes)
+        if outcomes := _in_reference(shared, case):
+            first, second = outcomes
             in_base[case_id] = Sides(first, case.base, case.metric)
             in_new[case_id] = Sides(second, case.new, case.metric)
     base_ratios = in_turns(in_base)
@@ -127,15 +153,19 @@ def _run_shifts(cases: Sequence[Sides], yardsticks: Mapping[Shards, list[str]]) 
     return {shards: statistics.fmean(of_cases) for shards, of_cases in shifts.items()}
 
 
+def _gpu_clocks(outcome: Outcome) -> list[float]:
+    return [replicate.cuda["sm_mhz"] for replicate in outcome.replicates if replicate.cuda.get("sm_mhz")]
+
+
 def _drift_of_gpu(base: Run, new: Run, case: Sides) -> float | None:
     """Return how far the GPU's clock alone could have moved a stored device time, or None if that is unknown."""
     if case.metric or not base.environment_of(case.base).has_hardware_of(new.environment_of(case.new)):
         return None
-    clocks = [
-        [replicate.cuda["sm_mhz"] for replicate in side.replicates if replicate.cuda.get("sm_mhz")]
-        for side in (case.base, case.new)
-    ]
-    return abs(math.log(statistics.fmean(clocks[1]) / statistics.fmean(clocks[0]))) if all(clocks) else 0.0
+    before = _gpu_clocks(case.base)
+    after = _gpu_clocks(case.new)
+    if not (before and after):
+        return 0.0
+    return abs(math.log(statistics.fmean(after) / statistics.fmean(before)))
 
 
 def _of_times(base: Run, new: Run, case: Sides, yardsticks: Sequence[str], run_shift: float) -> Evidence:
@@ -162,17 +192,23 @@ def _by_times(base: Run, new: Run, cases: Mapping[str, Sides], ids: Sequence[str
     if are_paired(base, new):  # A reference that is set against its own run keeps no yardsticks.
         yardsticks = {shards: [] for shards in yardsticks}
     shifts = _run_shifts([case for case in cases.values() if not case.is_foreign], yardsticks)
-    evidence = []
-    for case in map(cases.__getitem__, ids):
+    evidence = {}
+    for case_id in ids:
+        case = cases[case_id]
         shards = case.base.shard, case.new.shard
-        evidence.append(_of_times(base, new, case, yardsticks[shards], shifts[shards]))
-    typicals = stored.with_moderated_errors([each.typical for each in evidence])
-    return {i: each._replace(typical=typical) for i, each, typical in zip(ids, evidence, typicals, strict=True)}
+        evidence[case_id] = _of_times(base, new, case, yardsticks[shards], shifts[shards])
+    moderated = stored.with_moderated_errors([evidence[case_id].typical for case_id in ids])
+    for case_id, typical in zip(ids, moderated, strict=True):
+        evidence[case_id] = evidence[case_id]._replace(typical=typical)
+    return evidence
 
 
 def gather_evidence(base: Run, new: Run, cases: Mapping[str, Sides]) -> dict[str, Evidence]:
     if are_paired(base, new):
-        evidence = {i: each.with_drift(doubt_from_load(*cases[i].loads)) for i, each in in_turns(cases).items()}
+        evidence = {
+            case_id: from_turns.with_drift(doubt_from_load(*cases[case_id].loads))
+            for case_id, from_turns in in_turns(cases).items()
+        }
     else:
         evidence = _by_reference(base, new, cases)
     for case_id, case in cases.items():

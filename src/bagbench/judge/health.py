@@ -1,4 +1,4 @@
-"""A reference never changes, so its own times show the health of the machine. They are natural logarithms here."""
+"""A reference never changes, so its own times show the health of the machine. Times are natural logarithms here."""
 
 import math
 import warnings
@@ -8,20 +8,20 @@ import numpy as np
 
 from bagbench.stats.groups import Floats
 
-# These balance missing a change of the machine against reporting each restless night as one.
+# The limits are choices. Lower ones would report each restless night as a change of the machine.
 _LEAST_CHANGE = math.log1p(0.05)
-_LEAST_WITHOUT_NOISE = math.log1p(0.10)  # This holds while the runs are too few to show their usual noise.
+_LEAST_WITHOUT_NOISE = math.log1p(0.10)  # For runs that are too few to show their usual noise.
 _DEVIATIONS = 3
 _SHARE_OF_CASES = 0.25
 _FEWEST_FOR_NOISE = 4
-_JUMP_PER_DEVIATION = 0.954  # This is the median difference between two draws of a standard normal law.
+_JUMP_PER_DEVIATION = 0.954  # The median difference between two draws of a standard normal law.
 
 
 class MachineChange(NamedTuple):
     ratio: float  # The reference's typical time changed by this factor, in the cases that moved.
     moved: int
     cases: int
-    start: int  # This is the first run that has the change.
+    start: int  # The first run that has the change.
 
 
 def _median(values: Floats, axis: int) -> Floats:
@@ -32,22 +32,31 @@ def _median(values: Floats, axis: int) -> Floats:
 
 def slowness(times: Floats) -> Floats:
     """Return how much slower than usual the typical case was in each run. `times` has a row for each run."""
-    return _median(times - _median(times, 0), 1)
+    return _median(times - _median(times, axis=0), axis=1)
+
+
+def _least_shifts(past: Floats) -> Floats:
+    """Return how far each case must move to stand out from its usual ups and downs."""
+    if len(past) < _FEWEST_FOR_NOISE:
+        return np.full(past.shape[1], _LEAST_WITHOUT_NOISE)
+    deviations = _median(np.abs(np.diff(past, axis=0)), axis=0) / _JUMP_PER_DEVIATION
+    return np.asarray(np.fmax(_LEAST_CHANGE, _DEVIATIONS * deviations))
 
 
 def machine_change(times: Floats) -> MachineChange | None:
-    """Set the last run against the usual level of the earlier ones, and against their usual ups and downs."""
+    """Tell whether many cases of the last run left their usual level in one direction."""
     if len(times) < 2:
         return None
     past = times[:-1]
-    least = np.full(times.shape[1], _LEAST_WITHOUT_NOISE)
-    if len(past) >= _FEWEST_FOR_NOISE:
-        least = np.fmax(_LEAST_CHANGE, _DEVIATIONS * _median(np.abs(np.diff(past, axis=0)), 0) / _JUMP_PER_DEVIATION)
-    shifts = times - _median(past, 0)
-    moved = max(shifts[-1] > least, shifts[-1] < -least, key=np.count_nonzero)
+    shifts = times - _median(past, axis=0)
+    least = _least_shifts(past)
+    has_moved = max(shifts[-1] > least, shifts[-1] < -least, key=np.count_nonzero)
+    moved = int(np.count_nonzero(has_moved))
     cases = int(np.count_nonzero(~np.isnan(shifts[-1])))
-    if not moved.any() or moved.sum() < _SHARE_OF_CASES * cases:
+    if moved == 0 or moved < _SHARE_OF_CASES * cases:
         return None
-    typical = _median(shifts[:, moved], 1)
-    before = np.flatnonzero(typical / typical[-1] <= 0.5)
-    return MachineChange(math.exp(typical[-1]), int(moved.sum()), cases, int(before[-1]) + 1 if len(before) else 1)
+    shift_by_run = _median(shifts[:, has_moved], axis=1)
+    # The change began after the last run that had no more than half of it.
+    runs_without = np.flatnonzero(shift_by_run / shift_by_run[-1] <= 0.5)
+    start = int(runs_without[-1]) + 1 if len(runs_without) else 1
+    return MachineChange(math.exp(shift_by_run[-1]), moved, cases, start)

@@ -1,32 +1,32 @@
 """Judges the last run of a series against each case's own past."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from bagbench.judge.health import MachineChange, machine_change
-from bagbench.judge.metrics import applies, exact_verdict, timed_verdict
+from bagbench.judge.metrics import applies, timed_verdict
 from bagbench.judge.notes import how_timed, joined, why_undecided
 from bagbench.judge.run_warnings import about_code, about_load, about_unchecked
 from bagbench.judge.series import Series
-from bagbench.judge.snapshots import COLUMNS, Snapshot
+from bagbench.judge.snapshots import Snapshot
 from bagbench.judge.thresholds import DEFAULT_WINDOW, Thresholds
-from bagbench.judge.untimed import untimed_verdict
 from bagbench.judge.verdict_table import to_frame
 from bagbench.judge.verdict_warnings import about_verdicts
+from bagbench.judge.window import HistoryWindow
 from bagbench.model.case import Case
 from bagbench.model.metric import METRICS, PEAK_MEMORY, TIMED_METRICS
-from bagbench.model.samples import Outcome
 from bagbench.model.verdict import Kind, MetricVerdict, Reason, Verdict
 from bagbench.stats.baselines import ChangePoint
 from bagbench.stats.chains import Chain, chain_of, follow_chain
-from bagbench.stats.groups import Floats
-from bagbench.stats.intervals import ERROR_RATE, half_width, judge
+from bagbench.stats.groups import Bools, Floats
+from bagbench.stats.intervals import ERROR_RATE, Judgement, half_width, judge
 from bagbench.stats.load import Load, doubt_from_load
 from bagbench.stats.model import Estimate
 from bagbench.stats.run_levels import Runs
@@ -36,13 +36,12 @@ from bagbench.stats.trends import Trend
 _TABLE_DOF = 60.0  # The noise of a case comes from all its runs and their processes, and so is well known.
 
 
-def _median_in(snapshot: Snapshot, case_id: str) -> float:
-    return float(snapshot.figures[snapshot.measured.index(case_id), COLUMNS.index("median")])
+class _OnOneScale(NamedTuple):
+    """The matrices of a series, in which a case with references has its joined ratios in place of its times."""
 
-
-def _last_to_measure(snapshots: list[Snapshot], case_id: str) -> Snapshot | None:
-    having = (shot for shot in reversed(snapshots) if case_id in shot.outcomes)
-    return next((shot for shot in having if shot.outcomes[case_id].status == "measured"), None)
+    levels: Floats
+    further_variance: Floats
+    systematic_error: Floats
 
 
 class History:
@@ -51,6 +50,7 @@ class History:
         self.thresholds = thresholds
         self.window = window
         self.last = series.snapshots[-1]
+        self._recent = HistoryWindow(series.snapshots, window)
 
     def rows_of(self, case_id: str) -> NDArray[np.intp]:
         """Return the runs that have the case. A trend counts only those."""
@@ -61,19 +61,30 @@ class History:
 
     def _threshold(self, case_id: str) -> float:
         outcome = self.series.outcomes[case_id]
-        return max(self.thresholds.of(outcome.case), self.thresholds.foreign if outcome.is_foreign else 0)
+        threshold = self.thresholds.of(outcome.case)
+        return max(threshold, self.thresholds.foreign) if outcome.is_foreign else threshold
+
+    def _times(self, case_id: str, rows: NDArray[np.intp]) -> Runs:
+        series = self.series
+        cells = (rows, series.column[case_id])
+        process_noise = series.process_noise[cells]
+        variances = process_noise / series.processes[cells]
+        # Each of two stored runs bears half of the drift between them.
+        drift = (LEAST_DRIFT**2 + DRIFT_PER_NOISE**2 * process_noise.mean()) / 2
+        usual_variance = float(variances.mean() + drift)
+        further_variance = np.maximum(variances - variances.mean(), 0) + series.unexplained[cells]
+        return Runs(series.levels[cells], usual_variance, further_variance, series.systematic_error[cells])
 
     def _chain(self, case_id: str) -> Chain:
-        series = self.series
-        at = (self.rows_of(case_id), self.series.column[case_id])
-        errors = series.process_noise[at] / series.processes[at]
-        # Each of two stored runs bears half of the drift between them.
-        expected = errors.mean() + (LEAST_DRIFT**2 + DRIFT_PER_NOISE**2 * series.process_noise[at].mean()) / 2
-        extra = np.maximum(errors - errors.mean(), 0) + series.unexplained[at]
-        times = Runs(series.levels[at], float(expected), extra, series.systematic_error[at])
-        if not (series.references and (readings := series.readings(case_id, at[0])).scales.any()):
+        rows = self.rows_of(case_id)
+        times = self._times(case_id, rows)
+        if not self.series.references:
             return Chain.of_times(times)
-        return chain_of(times, readings, shift_from_turns(series.outcomes[case_id].exact.get(PEAK_MEMORY.name)))
+        ratios = self.series.readings(case_id, rows)
+        if not ratios.scales.any():  # No reference has a time for this case.
+            return Chain.of_times(times)
+        peak_memory = self.series.outcomes[case_id].exact.get(PEAK_MEMORY.name)
+        return chain_of(times, ratios, shift_from_turns(peak_memory))
 
     @cached_property
     def chains(self) -> dict[str, Chain]:
@@ -90,26 +101,32 @@ class History:
     def machine_change(self) -> MachineChange | None:
         """The last run's oldest reference has the longest past."""
         series = self.series
-        first = max(len(self.series.snapshots) - 1 - self.window, 0)
-        reference = next((own for own in series.references if own in self.last.references), None)
-        found = machine_change(series.times_of(reference)[first:]) if reference else None
-        return found and found._replace(start=first + found.start)
+        reference = next((identity for identity in series.references if identity in self.last.references), None)
+        if not reference:
+            return None
+        first = max(len(series.snapshots) - 1 - self.window, 0)
+        change = machine_change(series.times_of(reference)[first:])
+        if change is None:
+            return None
+        return change._replace(start=first + change.start)
 
     @cached_property
-    def _on_one_scale(self) -> Floats:
-        """Return the levels, the further variances and the systematic errors, each with a row for each run."""
+    def _on_one_scale(self) -> _OnOneScale:
         series = self.series
-        figures = np.array([series.levels, series.unexplained, series.systematic_error])
+        joined_up = _OnOneScale(series.levels.copy(), series.unexplained.copy(), series.systematic_error.copy())
         for case_id, chain in self.chains.items():
             if chain.has_reference_builds:
-                own = chain.whole
-                figures[:, self.rows_of(case_id), series.column[case_id]] = own.levels, own.extra, own.systematic
-        return figures
+                cells = (self.rows_of(case_id), series.column[case_id])
+                runs = chain.whole
+                joined_up.levels[cells] = runs.levels
+                joined_up.further_variance[cells] = runs.extra
+                joined_up.systematic_error[cells] = runs.systematic
+        return joined_up
 
     @property
     def levels(self) -> Floats:
         """Return the logarithms of the times, at the machine's usual speed."""
-        return np.asarray(self._on_one_scale[0])
+        return self._on_one_scale.levels
 
     def changes(self) -> list[tuple[str, Snapshot, ChangePoint]]:
         return [
@@ -119,19 +136,25 @@ class History:
         ]
 
     @cached_property
-    def against_first_build(self) -> tuple[Floats, NDArray[np.bool_]]:
+    def against_first_build(self) -> tuple[Floats, Bools]:
         """Return each build's ratio to the first that has the case, and whether it stands out from the noise."""
         series = self.series
-        noise = np.array([self.trends[i].noise if i in self.trends else np.nan for i in series.column])
-        runs = series.by_build(1.0 * ~np.isnan(series.medians)) * [[len(rows)] for rows in series.builds.values()]
-        levels, further, systematic_error = map(series.by_build, self._on_one_scale)
-        variances = (noise**2 + further) / np.maximum(runs, 1)
-        first = np.argmax(~np.isnan(levels), axis=0), np.arange(len(noise))
-        change = levels - levels[first]
-        rate = ERROR_RATE / max(change.size - len(noise), 1)  # It is shared among all the cells that can show a change.
-        drift = systematic_error - systematic_error[first]
-        width = half_width(np.sqrt(variances + variances[first]), _TABLE_DOF, drift, rate)
-        return np.exp(change), np.abs(change) > width
+        trends = self.trends
+        noise = np.array([trends[case_id].noise if case_id in trends else np.nan for case_id in series.column])
+        has_time = ~np.isnan(series.medians)
+        runs = np.array([np.count_nonzero(has_time[rows], axis=0) for rows in series.builds.values()])
+        levels = series.by_build(self._on_one_scale.levels)
+        variances = (noise**2 + series.by_build(self._on_one_scale.further_variance)) / np.maximum(runs, 1)
+        systematic_error = series.by_build(self._on_one_scale.systematic_error)
+
+        first_builds = np.argmax(~np.isnan(levels), axis=0)
+        first_cells = (first_builds, np.arange(len(series.column)))
+        change = levels - levels[first_cells]
+        error = np.sqrt(variances + variances[first_cells])
+        drift = systematic_error - systematic_error[first_cells]
+        # The error rate is shared among all the cells that can show a change.
+        rate = ERROR_RATE / max(change.size - len(series.column), 1)
+        return np.exp(change), np.abs(change) > half_width(error, _TABLE_DOF, drift, rate)
 
     def _estimate(self, case_id: str) -> Estimate:
         """A ratio to a reference has the doubt from load in its variance already, and a time does not."""
@@ -140,45 +163,55 @@ class History:
             return estimate
         return estimate.with_drift(doubt_from_load(Load(0.0, 0.0), self.series.last_load(case_id)))
 
-    def _timed(self, ids: list[str]) -> Iterator[Verdict]:
+    def _reason(self, case_id: str, kind: Kind) -> Reason:
+        if self.trends[case_id].recovering:
+            return Reason.RECOVERING
+        if kind is not Kind.INCONCLUSIVE:
+            return Reason.MEASURED
+        if self.series.last_load(case_id).is_busy:
+            return Reason.BUSY
+        return Reason.FOREIGN if self.series.outcomes[case_id].is_foreign else Reason.NOISY
+
+    def _slower_since(self, case_id: str) -> str:
+        cause = self.trends[case_id].cause
+        first_run = self.snapshot_at(case_id, cause.start).label
+        return f"creeping from about {first_run}" if cause.is_creep else first_run
+
+    def _timed_verdict(self, case_id: str, judged: Judgement, place: int) -> Verdict:
+        series = self.series
+        trend = self.trends[case_id]
+        column = series.column[case_id]
+        baseline_rows = self.rows_of(case_id)[trend.baseline]
+        kind = Kind.INCONCLUSIVE if trend.recovering else judged.verdict[place]
+        reason = self._reason(case_id, kind)
+        intermittent = bool(series.follows_mean[column])
+        on_wall_time = case_id in series.on_wall_time
+        return Verdict(
+            case_id,
+            kind,
+            reason,
+            ratio=float(judged.ratio[place]),
+            low=float(judged.low[place]),
+            high=float(judged.high[place]),
+            threshold=self._threshold(case_id),
+            base_seconds=float(np.median(series.medians[baseline_rows, column])),
+            new_seconds=float(series.medians[-1, column]),
+            processes=int(series.processes[-1, column]),
+            note=joined(why_undecided(reason), how_timed(kind, intermittent, on_wall_time)),
+            since=self._slower_since(case_id) if kind is Kind.SLOWER else "",
+            baseline=self.snapshot_at(case_id, trend.baseline[-1]).build,
+            intermittent=intermittent,
+            on_wall_time=on_wall_time,
+            by_reference=self.chains[case_id].ends_in_ratios,
+            foreign=series.outcomes[case_id].is_foreign,
+        )
+
+    def _timed_verdicts(self) -> list[Verdict]:
+        """Judge the cases that have a time in the last run and in an earlier one."""
+        ids = [case_id for case_id in self.last.measured if case_id in self.trends]
         limits = np.array([self._threshold(case_id) for case_id in ids], dtype=np.float64)
         judged = judge([self._estimate(case_id) for case_id in ids], limits, sequential=False)
-        for number, case_id in enumerate(ids):
-            trend = self.trends[case_id]
-            column = self.series.column[case_id]
-            rows = self.rows_of(case_id)
-            foreign = self.series.outcomes[case_id].is_foreign
-            kind = judged.verdict[number]
-            reason = Reason.MEASURED
-            if trend.recovering:
-                kind = Kind.INCONCLUSIVE
-                reason = Reason.RECOVERING
-            elif kind is Kind.INCONCLUSIVE and self.series.last_load(case_id).is_busy:
-                reason = Reason.BUSY
-            elif kind is Kind.INCONCLUSIVE:
-                reason = Reason.FOREIGN if foreign else Reason.NOISY
-            start = self.snapshot_at(case_id, trend.cause.start).label
-            intermittent = bool(self.series.follows_mean[column])
-            on_wall_time = case_id in self.series.on_wall_time
-            yield Verdict(
-                case_id,
-                kind,
-                reason,
-                ratio=float(judged.ratio[number]),
-                low=float(judged.low[number]),
-                high=float(judged.high[number]),
-                threshold=float(limits[number]),
-                base_seconds=float(np.median(self.series.medians[rows[trend.baseline], column])),
-                new_seconds=float(self.series.medians[-1, column]),
-                processes=int(self.series.processes[-1, column]),
-                note=joined(why_undecided(reason), how_timed(kind, intermittent, on_wall_time)),
-                since=f"{'creeping from about ' * trend.cause.is_creep}{start}" * (kind is Kind.SLOWER),
-                baseline=self.snapshot_at(case_id, trend.baseline[-1]).build,
-                intermittent=intermittent,
-                on_wall_time=on_wall_time,
-                by_reference=self.chains[case_id].ends_in_ratios,
-                foreign=foreign,
-            )
+        return [self._timed_verdict(case_id, judged, place) for place, case_id in enumerate(ids)]
 
     def _with_slow_calls(self, verdict: Verdict) -> Verdict:
         """One night cannot show that slow calls have come, but a mean that rose is not shown to be the same."""
@@ -197,81 +230,38 @@ class History:
             note=joined(why_undecided(Reason.NOISY), how_timed(Kind.INCONCLUSIVE, True, verdict.on_wall_time)),
         )
 
-    @cached_property
-    def _expected(self) -> dict[str, Outcome]:
-        """Return the cases of the last whole run of this sweep, and of the runs after it. A folder may mix sweeps."""
-        expected: dict[str, Outcome] = {}
-        last = self.last.run
-        for shot in reversed(self.series.snapshots[-1 - self.window : -1]):
-            is_same_part = shot.run.shard == last.shard
-            # A merged run that lacks shards may follow nights that were kept shard by shard.
-            if shot.run.sweep == last.sweep and (is_same_part or (last.partial and last.shard is None)):
-                expected = shot.outcomes | expected
-                if is_same_part and not shot.run.partial:
-                    break
-        return expected
-
-    def _untimed(self, case_id: str) -> Verdict:
-        """The base is the last run in the window that measured the case, so a lost case counts on later nights too."""
-        earlier = list(self.series.snapshots[:-1])
-        new = self.last.outcomes.get(case_id)
-        ran = _last_to_measure(earlier[-self.window :], case_id)
-        base = ran.outcomes[case_id] if ran else self._expected.get(case_id)
-        if base is None and new and new.status != "measured":
-            base = new  # It has no past, but a case that did not run is not an added one.
-        verdict = untimed_verdict(base, new, new_is_partial=self.last.run.partial)
-        if new and verdict.kind is Kind.FAILED:
-            verdict = replace(verdict, note=new.reason)
-            ran = _last_to_measure(earlier, case_id)
-        if ran and verdict.reason is Reason.INPUTS_DIFFER:
-            before, after = (_median_in(shot, case_id) for shot in (ran, self.last))
-            verdict = replace(verdict, base_seconds=before, new_seconds=after)
-        return replace(verdict, baseline=ran.build) if ran else verdict
-
     def _timed_metric(self, name: str) -> dict[str, MetricVerdict]:
         """Follow a timed metric through the window, as the time is followed."""
         if not self.last.metric_figures[name]:
             return {}
-        series = Series([shot.on_metric(name) for shot in self.series.snapshots[-1 - self.window :]])
-        own = History(series, Thresholds(self.thresholds.of_metric(name)), self.window)
-        judged = own._timed([case_id for case_id in own.last.measured if case_id in own.trends])
-        return {verdict.id: timed_verdict(name, verdict, self.thresholds, verdict.baseline) for verdict in judged}
+        series = Series([snapshot.on_metric(name) for snapshot in (*self._recent.past, self.last)])
+        history = History(series, Thresholds(self.thresholds.of_metric(name)), self.window)
+        verdicts = history._timed_verdicts()
+        return {verdict.id: timed_verdict(name, verdict, self.thresholds, verdict.baseline) for verdict in verdicts}
 
-    def _exact_metric(self, name: str, now: Outcome) -> MetricVerdict:
-        """An exact metric's baseline is its lowest value in the window, so a rise does not pass by lasting.
+    @cached_property
+    def _timed_metrics(self) -> dict[str, dict[str, MetricVerdict]]:
+        return {name: self._timed_metric(name) for name in TIMED_METRICS}
 
-        As for a time, the baseline's build is the last one at that level.
-        """
-        past: list[tuple[str, float]] = []
-        for snapshot in self.series.snapshots[-1 - self.window : -1]:
-            outcome = snapshot.outcomes.get(now.case.id)
-            if outcome and name in outcome.exact and now.has_inputs_of(outcome):
-                past.append((snapshot.build, outcome.exact[name]))
-        if not past:
-            return exact_verdict(name, None, now.exact.get(name), self.thresholds, baseline="")
-        lowest = min(value for _, value in past)
-        top_of_level = lowest * (1 + self.thresholds.of_metric(name))
-        builds_at_level = [build for build, value in past if value <= top_of_level]
-        return exact_verdict(name, lowest, now.exact.get(name), self.thresholds, builds_at_level[-1])
-
-    def _with_metrics(self, verdicts: Iterable[Verdict]) -> Iterator[Verdict]:
-        timed = {name: self._timed_metric(name) for name in TIMED_METRICS}
-        for verdict in verdicts:
-            now = self.last.outcomes[verdict.id]
-            metrics = {}
-            for name in (name for name, metric in METRICS.items() if applies(metric, now)):
-                if found := timed.get(name, {}).get(verdict.id):
-                    metrics[name] = found
-                elif name in now.exact or name in self.thresholds.metrics:
-                    metrics[name] = self._exact_metric(name, now)
-            yield replace(verdict, metrics=metrics)
+    def _with_metrics(self, verdict: Verdict) -> Verdict:
+        outcome = self.last.outcomes[verdict.id]
+        metrics = {}
+        for name, metric in METRICS.items():
+            if not applies(metric, outcome):
+                continue
+            if verdict.id in self._timed_metrics.get(name, {}):
+                metrics[name] = self._timed_metrics[name][verdict.id]
+            elif name in outcome.exact or name in self.thresholds.metrics:
+                metrics[name] = self._recent.exact_verdict(name, outcome, self.thresholds)
+        return replace(verdict, metrics=metrics)
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
         """Return a verdict for each case that the last run has or was expected to have."""
-        judged = self._timed([i for i in self.last.measured if i in self.trends])
-        timed = {verdict.id: self._with_slow_calls(verdict) for verdict in self._with_metrics(judged)}
-        return [*timed.values(), *(self._untimed(i) for i in self.last.outcomes | self._expected if i not in timed)]
+        timed = {verdict.id: self._with_slow_calls(self._with_metrics(verdict)) for verdict in self._timed_verdicts()}
+        all_ids = self.last.outcomes | self._recent.expected
+        untimed = [self._recent.untimed_verdict(case_id) for case_id in all_ids if case_id not in timed]
+        return [*timed.values(), *untimed]
 
     @cached_property
     def cases(self) -> dict[str, Case]:
@@ -289,6 +279,6 @@ class History:
             yield f"The last run is only shard {run.shard.index}/{run.shard.count}. Join them with `bagbench merge`."
         yield from about_load([self.series.last_load(case_id) for case_id in self.last.measured], " in the last run")
         yield from self.last.gaps
-        yield from about_code((shot.outcomes for shot in self.series.snapshots[-2:-1]), self.last.outcomes)
+        yield from about_code((snapshot.outcomes for snapshot in self.series.snapshots[-2:-1]), self.last.outcomes)
         yield from about_unchecked(self.last.outcomes.values())
         yield from about_verdicts(self.verdicts, self.cases, self.thresholds)

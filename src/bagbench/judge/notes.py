@@ -1,4 +1,4 @@
-"""These notes go with a verdict. They are made from its typed fields, and never read back."""
+"""The notes that go with a verdict. They are made from its typed fields, and never read back."""
 
 from bagbench.model.verdict import Kind, Reason
 
@@ -42,8 +42,10 @@ def why_undecided(reason: Reason) -> str:
 
 
 def how_timed(kind: Kind, intermittent: bool, on_wall_time: bool) -> str:
-    change = f"the {_CHANGES[kind]} is" if kind in _CHANGES else "a change may be"
-    return joined(
-        f"{change} intermittent, so its ratio and times follow the mean" * intermittent,
-        "judged on wall time, since it does no device work or waits for the device" * on_wall_time,
-    )
+    notes = []
+    if intermittent:
+        change = f"the {_CHANGES[kind]} is" if kind in _CHANGES else "a change may be"
+        notes.append(f"{change} intermittent, so its ratio and times follow the mean")
+    if on_wall_time:
+        notes.append("judged on wall time, since it does no device work or waits for the device")
+    return joined(*notes)

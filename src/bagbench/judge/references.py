@@ -9,13 +9,15 @@ from bagbench.model.run import Run
 from bagbench.model.samples import Outcome
 from bagbench.units import plural
 
-_LONGEST_REASON = 200  # One long error must not flood a warning.
+_LONGEST_REASON = 200  # A choice. One long error must not flood a warning.
 
 
 def counterpart(reference: Run, outcome: Outcome) -> Outcome | None:
     """Return the reference's outcome of a case, if it has a time for the same work."""
-    found = reference.outcomes.get(outcome.case.id)
-    return found if found and found.status == "measured" and found.digest == outcome.digest else None
+    in_reference = reference.outcomes.get(outcome.case.id)
+    if in_reference and in_reference.status == "measured" and in_reference.digest == outcome.digest:
+        return in_reference
+    return None
 
 
 def took_turns(run: Run, outcome: Outcome) -> bool:
@@ -23,7 +25,7 @@ def took_turns(run: Run, outcome: Outcome) -> bool:
 
 
 class SharedReference(NamedTuple):
-    """This is one build, as each of two runs measured it."""
+    """One build, as each of two runs measured it."""
 
     in_base: Run
     in_new: Run
@@ -39,7 +41,7 @@ def shared_references(base: Run, new: Run) -> list[SharedReference]:
     """Another setting or variable changes the reference as much as the build, so its effect would cancel too."""
     pairs = (SharedReference(first, second) for first in base.references for second in new.references)
     shared = [pair for pair in pairs if pair.in_base.environment.identity == pair.in_new.environment.identity]
-    unlike = (found.condition for found in differences(base, new, Effect.SPLITS_HISTORY))
+    unlike = (difference.condition for difference in differences(base, new, Effect.SPLITS_HISTORY))
     return shared if shared and all(condition in (HARDWARE, GPUS) for condition in unlike) else []
 
 
@@ -50,11 +52,16 @@ def name_references(run: Run) -> str:
 def about_gaps(run: Run) -> Iterator[str]:
     """Tell which of the run's measured cases a reference has no time for."""
     for reference in run.references:
-        lacking = (own for own in run.having("measured") if not own.is_foreign and not counterpart(reference, own))
-        found = (reference.outcomes.get(own.case.id) for own in lacking)
-        reasons = Counter((own and own.reason) or "its inputs differ" for own in found)
+        reasons: Counter[str] = Counter()
+        for outcome in run.having("measured"):
+            if outcome.is_foreign or counterpart(reference, outcome):
+                continue
+            in_reference = reference.outcomes.get(outcome.case.id)
+            reason = in_reference.reason if in_reference else ""
+            reasons[reason or "its inputs differ"] += 1
         if reasons:
-            reason = " ".join(reasons.most_common(1)[0][0].split())[:_LONGEST_REASON]
+            commonest, _ = reasons.most_common(1)[0]
+            reason = " ".join(commonest.split())[:_LONGEST_REASON]
             cases = plural(reasons.total(), "case")
             yield f"The reference, torch {reference.environment.torch}, has no time for {cases}: {reason}"
 

@@ -14,7 +14,7 @@ class Rise:
     amount: float  # The new value less the base value, in the unit of what rose.
 
 
-def _is_beyond_threshold(verdict: Verdict | MetricVerdict) -> bool:
+def is_beyond_threshold(verdict: Verdict | MetricVerdict) -> bool:
     return verdict.ratio is not None and verdict.ratio > 1 + (verdict.threshold or 0)
 
 
@@ -22,7 +22,7 @@ def is_suspect(verdict: Verdict) -> bool:
     """Tell whether a case is slower, or may be: noise could explain its ratio, but so could a regression."""
     if verdict.kind is Kind.SLOWER or looks_much_slower(verdict):
         return True
-    return verdict.kind is Kind.INCONCLUSIVE and _is_beyond_threshold(verdict)
+    return verdict.kind is Kind.INCONCLUSIVE and is_beyond_threshold(verdict)
 
 
 def rise_in_time(verdict: Verdict) -> Rise | None:
@@ -37,7 +37,7 @@ def rise_in_time(verdict: Verdict) -> Rise | None:
 def rise_in_metric(verdict: MetricVerdict) -> Rise | None:
     """Return None unless the metric is worse, or may be."""
     is_worse = verdict.kind is MetricKind.WORSE
-    may_be_worse = verdict.kind is MetricKind.INCONCLUSIVE and _is_beyond_threshold(verdict)
+    may_be_worse = verdict.kind is MetricKind.INCONCLUSIVE and is_beyond_threshold(verdict)
     if not (is_worse or may_be_worse):
         return None
     ratio = math.inf if verdict.ratio is None else verdict.ratio

@@ -1,4 +1,4 @@
-"""These warnings say what weakens a comparison of two runs, before any case is looked at."""
+"""Warnings about what weakens a comparison of two runs, before any case is looked at."""
 
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,7 +11,8 @@ from bagbench.model.samples import Outcome
 from bagbench.stats.load import Load
 from bagbench.units import format_share
 
-_NOISY = 0.10  # A typical case whose processes spread this far cannot be read to the default threshold.
+_NOISY = 0.10  # A choice: twice the default threshold, as the spread of a typical case's processes.
+# Each yardstick runs the code that this field of the environment names.
 YARDSTICKS_MADE_OF = {"calls": "python_build", "gathers": "numpy"}
 
 
@@ -50,9 +51,14 @@ def about_runs(base: Run, new: Run, paired: bool, thresholds: Thresholds) -> Ite
 
 def about_code(bases: Iterable[Mapping[str, Outcome]], new: Mapping[str, Outcome]) -> Iterator[str]:
     """A user's function keeps its name when it is edited, so only its digest shows that."""
-    now = {name: digest for outcome in new.values() for name, digest in outcome.code.items()}
-    before = (item for base in bases if now for outcome in base.values() for item in outcome.code.items())
-    for name in sorted({name for name, digest in before if now.get(name, digest) != digest}):
+    digests = {name: digest for outcome in new.values() for name, digest in outcome.code.items()}
+    if not digests:
+        return
+    edited: set[str] = set()
+    for base in bases:
+        for outcome in base.values():
+            edited.update(name for name, digest in outcome.code.items() if digests.get(name, digest) != digest)
+    for name in sorted(edited):
         yield f"The file of {name} has changed since the base was measured, so a change in its cases may be its own."
 
 

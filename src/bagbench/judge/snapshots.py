@@ -1,56 +1,34 @@
 """A snapshot keeps only a few numbers for each case of a run, so that a year of history fits in memory."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from functools import cached_property
-from itertools import chain
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bagbench.judge.conditions import group_alike
-from bagbench.judge.references import about_gaps, counterpart
-from bagbench.judge.run_warnings import YARDSTICKS_MADE_OF
+from bagbench.judge.figures import COLUMNS, figures_of
+from bagbench.judge.references import about_gaps
 from bagbench.judge.versions import Build, parse_time
-from bagbench.limits import MOST_REFERENCES
 from bagbench.model.environment import Environment
 from bagbench.model.metric import TIMED_METRICS
 from bagbench.model.run import Run
 from bagbench.model.samples import Outcome
-from bagbench.stats import groups, turns
 from bagbench.stats.groups import Floats
-from bagbench.stats.intervals import FEWEST_PAIRS
-from bagbench.stats.load import Load, doubt_from_load
-from bagbench.stats.model import combine
-from bagbench.stats.stored import BLIND_DRIFT
-from bagbench.stats.uneven_runs import UNEVEN_RATIO
-
-# `time` and the yardsticks are means of logarithms over the processes. xx, xy and yy are the sums of squares of the
-# processes' yardstick (x) and time (y) about those means. `excess` is the logarithm of how far the processes' means lie
-# above their medians, and `uneven` counts the processes in which that is far.
-# The last two are the means of the replicates' shares of those names.
-_OWN = (
-    *("median", "time", *YARDSTICKS_MADE_OF, "processes", "xx", "xy", "yy"),
-    *("excess", "excess_variance", "uneven", "preempted", "taken_off"),
-)
-# Each reference adds the logarithm of the ratio to it, the variance of that, and the logarithm of its own time.
-OF_A_REFERENCE = ("ratio", "ratio_variance", "reference_time")
-COLUMNS = (*_OWN, *(f"{name}_{number}" for number in range(MOST_REFERENCES) for name in OF_A_REFERENCE))
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """A snapshot holds the cases that one run measured on one kind of machine."""
+    """The cases that one run measured on one kind of machine."""
 
-    run: Run  # Neither it nor its references have outcomes, and its environment is that of these cases.
-    outcomes: dict[str, Outcome]  # They have no samples.
-    measured: list[str]
-    figures: Floats  # Each measured case has a row, in the order of COLUMNS.
+    run: Run  # The run and its references have no outcomes here, and the environment is that of these cases.
+    outcomes: dict[str, Outcome]  # The outcomes have no samples.
+    measured: list[str]  # The ids of the cases that have a time.
+    figures: Floats  # Each measured case has a row of COLUMNS.
     metric_figures: dict[str, dict[str, Floats]]  # Each timed metric has such a row for each case that measured it.
-    needs_wall_time: frozenset[str]  # The device time of these CUDA cases cannot be told.
-    gaps: tuple[str, ...] = ()  # These warnings tell what its references lack.
+    needs_wall_time: frozenset[str]  # The ids of the CUDA cases whose device time cannot be told.
+    gaps: tuple[str, ...] = ()  # Warnings about the cases that a reference has no time for.
 
     @cached_property
     def references(self) -> list[object]:
@@ -73,6 +51,9 @@ class Snapshot:
             date = datetime.fromtimestamp(path.stat().st_mtime, timezone.utc)
         return Build(self.build, self.environment.torch_commit, date)
 
+    def median(self, case_id: str) -> float:
+        return float(self.figures[self.measured.index(case_id), COLUMNS.index("median")])
+
     def on_metric(self, name: str) -> "Snapshot":
         """Keep the cases that have a timed metric, with its figures in place of the time's."""
         rows = self.metric_figures[name]
@@ -85,91 +66,37 @@ class Snapshot:
         return f"{self.build} ({self.run.started[:10]})" if self.run.started else self.build
 
 
-def _excess(ratios: Floats, processes: NDArray[np.int64]) -> list[Floats]:
-    """Compute `excess`, `excess_variance` and `uneven`, from each process's ratio of its mean to its median."""
-    sums, squares, uneven = np.add.reduceat(
-        [ratios, ratios**2, ratios > UNEVEN_RATIO], np.cumsum(processes) - processes, axis=1
+def _without_samples(outcome: Outcome) -> Outcome:
+    return Outcome(
+        case=outcome.case,
+        status=outcome.status,
+        reason=outcome.reason,
+        digest=outcome.digest,
+        lookups=outcome.lookups,
+        bytes=outcome.bytes,
+        shard=outcome.shard,
+        exact=outcome.exact,
+        code=outcome.code,
+        is_checked=outcome.is_checked,
     )
-    mean = sums / processes
-    return [np.log(mean), np.maximum(squares / processes / mean**2 - 1, 0) / np.maximum(processes - 1, 1), uneven]
-
-
-def _own_figures(outcomes: list[Outcome]) -> Floats:
-    replicates = [replicate for outcome in outcomes for replicate in outcome.replicates]
-    processes = np.array([len(outcome.replicates) for outcome in outcomes])
-    rounds = np.array([len(replicate.samples) for replicate in replicates])
-    samples = np.fromiter(chain.from_iterable(replicate.samples for replicate in replicates), np.float64)
-    starts = np.cumsum(processes) - processes
-    yardsticks = (
-        np.array([replicate.yardsticks.get(name, 1.0) for replicate in replicates]) for name in YARDSTICKS_MADE_OF
-    )
-    medians = groups.medians(samples, rounds)
-    logs = np.log([medians, *yardsticks])
-    means = np.add.reduceat(logs, starts, axis=1) / processes
-    centred = logs - np.repeat(means, processes, axis=1)
-    x = centred[1:].mean(axis=0)
-    y = centred[0]
-    squares = np.add.reduceat([x * x, x * y, y * y], starts, axis=1)
-    ratios = np.add.reduceat(samples, np.cumsum(rounds) - rounds) / rounds / medians
-    preempted = np.array([replicate.preempted for replicate in replicates])
-    taken_off = np.array([replicate.taken_off for replicate in replicates])
-    # Waits that are still in the samples are a neighbour's doing.
-    running = 1 - preempted + taken_off
-    excess = _excess(np.maximum(ratios * running, np.minimum(ratios, 1)), processes)
-    loads = np.add.reduceat([preempted, taken_off], starts, axis=1) / processes
-    median = groups.medians(samples, np.add.reduceat(rounds, starts))
-    return np.vstack([median, means, processes, squares, *excess, loads]).T
-
-
-def _ratios(reference: Run, outcomes: list[Outcome], metric: str | None) -> Floats:
-    """Return a row of OF_A_REFERENCE for each case, which is NaN if the case took no turns with this reference."""
-    pairs = {}
-    doubts = []
-    for place, outcome in enumerate(outcomes):
-        if not (other := counterpart(reference, outcome)):
-            continue
-        replicates = (other.on_metric(metric) if metric else other).replicates
-        if samples := turns.turn_by_turn(replicates, outcome.replicates):
-            pairs[place] = samples
-            doubts.append(doubt_from_load(Load.of(replicates), Load.of(outcome.replicates)))
-    figures = np.full((len(outcomes), len(OF_A_REFERENCE)), np.nan)
-    if pairs:
-        of_reference, of_build = turns.flattened(list(pairs.values()))
-        ratios = combine(turns.typical_ratios(of_reference, of_build))
-        times = of_reference.mean_by_case(np.log(of_reference.seconds))
-        errors = np.where(ratios.processes < FEWEST_PAIRS, BLIND_DRIFT, ratios.error)
-        figures[list(pairs)] = np.column_stack([ratios.change, errors**2 + np.square(doubts), times])
-    return figures
-
-
-def _figures(run: Run, outcomes: list[Outcome], metric: str | None = None) -> Floats:
-    figures = np.full((len(outcomes), len(COLUMNS)), np.nan)
-    if outcomes:
-        known = np.hstack([_own_figures(outcomes), *(_ratios(own, outcomes, metric) for own in run.references)])
-        figures[:, : known.shape[1]] = known
-    return figures
-
-
-def _bare(outcome: Outcome) -> Outcome:
-    kept = outcome.case, outcome.status, outcome.reason, outcome.digest, outcome.lookups, outcome.bytes
-    return Outcome(*kept, shard=outcome.shard, exact=outcome.exact, code=outcome.code, is_checked=outcome.is_checked)
 
 
 def _metric_figures(run: Run, measured: list[Outcome], name: str) -> dict[str, Floats]:
-    having = [outcome.on_metric(name) for outcome in measured if outcome.has(name)]
-    return {outcome.case.id: row for outcome, row in zip(having, _figures(run, having, name), strict=True)}
+    outcomes = [outcome.on_metric(name) for outcome in measured if outcome.has(name)]
+    return {outcome.case.id: row for outcome, row in zip(outcomes, figures_of(run, outcomes, name), strict=True)}
 
 
 def _snapshot(run: Run, outcomes: list[Outcome]) -> Snapshot:
     measured = [outcome for outcome in outcomes if outcome.status == "measured"]
+    references = tuple(replace(reference, outcomes={}) for reference in run.references)
     return Snapshot(
-        replace(run, outcomes={}, references=tuple(replace(own, outcomes={}) for own in run.references)),
-        {outcome.case.id: _bare(outcome) for outcome in outcomes},
-        [outcome.case.id for outcome in measured],
-        _figures(run, measured),
-        {name: _metric_figures(run, measured, name) for name in TIMED_METRICS},
-        frozenset(outcome.case.id for outcome in measured if outcome.needs_wall_time),
-        tuple(about_gaps(run)),
+        run=replace(run, outcomes={}, references=references),
+        outcomes={outcome.case.id: _without_samples(outcome) for outcome in outcomes},
+        measured=[outcome.case.id for outcome in measured],
+        figures=figures_of(run, measured),
+        metric_figures={name: _metric_figures(run, measured, name) for name in TIMED_METRICS},
+        needs_wall_time=frozenset(outcome.case.id for outcome in measured if outcome.needs_wall_time),
+        gaps=tuple(about_gaps(run)),
     )
 
 
@@ -179,16 +106,20 @@ def whole_snapshot(run: Run) -> Snapshot:
 
 def snapshots_of(run: Run) -> Iterator[Snapshot]:
     """Yield one snapshot, or several for a merged run whose shards ran under unlike conditions."""
-    by_shard = defaultdict(list)
+    environments: dict[int | None, Environment] = {}
     for outcome in run.outcomes.values():
-        by_shard[outcome.shard].append(outcome)
-    shards = {
-        shard: replace(run, environment=run.environment_of(outcomes[0]), shard_environments={})
-        for shard, outcomes in by_shard.items()
-    }
-    for alike in group_alike(shards, shards.__getitem__):
+        if outcome.shard not in environments:
+            environments[outcome.shard] = run.environment_of(outcome)
+
+    def as_a_run(shard: int | None) -> Run:
+        return replace(run, environment=environments[shard], shard_environments={})
+
+    for shards in group_alike(environments, as_a_run):
         # A shard that asked for the GPUs describes the machine better than one that did not.
-        environment = max((shards[shard].environment for shard in alike), key=lambda own: bool(own.gpus))
-        own = {shard: shards[shard].environment for shard in alike if shard is not None}
-        outcomes = [outcome for outcome in run.outcomes.values() if outcome.shard in alike]
-        yield _snapshot(replace(run, environment=environment, shard_environments=own), outcomes)
+        described_by = next((shard for shard in shards if environments[shard].gpus), shards[0])
+        part = replace(
+            run,
+            environment=environments[described_by],
+            shard_environments={shard: environments[shard] for shard in shards if shard is not None},
+        )
+        yield _snapshot(part, [outcome for outcome in run.outcomes.values() if outcome.shard in shards])

@@ -60,9 +60,8 @@ def status_of_time(verdict: Verdict, strict: bool = False) -> ExitStatus:
 
 
 def status_of(verdict: Verdict, strict: bool = False) -> ExitStatus:
-    return highest(
-        [status_of_time(verdict, strict), *(status_of_metric(own, strict) for own in verdict.metrics.values())]
-    )
+    of_metrics = [status_of_metric(metric, strict) for metric in verdict.metrics.values()]
+    return highest([status_of_time(verdict, strict), *of_metrics])
 
 
 def exit_status(verdicts: Sequence[Verdict], strict: bool = False) -> ExitStatus:

@@ -10,9 +10,9 @@ from bagbench.sweeps.keywords import keyword_matcher
 from bagbench.sweeps.selection import where_matcher
 from bagbench.units import read_share
 
-DEFAULT_THRESHOLD = 0.05  # This balances catching small changes against the time needed to decide them.
-FOREIGN_THRESHOLD = 0.5  # Other tools' files have no noise estimate, so only a wide threshold holds off false alarms.
-DEFAULT_WINDOW = 90  # A history's window holds this many runs.
+DEFAULT_THRESHOLD = 0.05  # A choice. Smaller changes take much longer to decide.
+FOREIGN_THRESHOLD = 0.5  # A choice. Other tools' files have no noise estimate, so it must be wide.
+DEFAULT_WINDOW = 90  # A choice: a history's window holds three months of nightly runs.
 
 ThresholdSpec = float | str | Mapping[str, float | str]
 
@@ -20,9 +20,11 @@ ThresholdSpec = float | str | Mapping[str, float | str]
 def parse_options(options: Iterable[str]) -> dict[str, str]:
     """Turn `5%` and `EXPR=10%` from the command line into a mapping for Thresholds."""
     shares: dict[str, str] = {}
-    for expression, _, share in (option.rpartition("=") for option in options):
-        shares.pop(expression.strip(), None)  # The last match wins, so a repeated expression moves to the end.
-        shares[expression.strip()] = share
+    for option in options:
+        expression, _, share = option.rpartition("=")
+        expression = expression.strip()
+        shares.pop(expression, None)  # The last match wins, so a repeated expression moves to the end.
+        shares[expression] = share
     return shares
 
 
@@ -34,9 +36,10 @@ def _matcher(expression: str, own_axes: Collection[str]) -> Callable[[Case], boo
 
 
 def _metric(name: str) -> str:
-    if (known := name.lower().replace("-", "_")) not in METRICS:
+    normalized = name.lower().replace("-", "_")
+    if normalized not in METRICS:
         raise InputError(f"'{name}' is not a metric. Write NAME=N%, as in peak_memory=5%. {suggest(name, METRICS)}")
-    return known
+    return normalized
 
 
 class Thresholds:
@@ -68,8 +71,10 @@ class Thresholds:
         self._matchers = {expression: _matcher(expression, own_axes) for expression in self.groups}
 
     def of(self, case: Case) -> float:
-        matching = (share for expression, share in reversed(self.groups.items()) if self._matchers[expression](case))
-        return next(matching, self.general)
+        for expression, share in reversed(self.groups.items()):
+            if self._matchers[expression](case):
+                return share
+        return self.general
 
     def of_metric(self, name: str) -> float:
         return self.metrics.get(name, METRICS[name].threshold)

@@ -1,15 +1,21 @@
 """Gives verdicts on the cases that have no ratio, for a comparison and for a history alike."""
 
 from bagbench.judge.notes import why_undecided
+from bagbench.model.run import Run
 from bagbench.model.samples import Outcome
 from bagbench.model.verdict import Kind, Reason, Verdict
 
 
-def are_comparable(base: Outcome | None, new: Outcome | None) -> bool:
+def _are_comparable(base: Outcome | None, new: Outcome) -> bool:
     """Two cases that were paired on purpose may well differ in their inputs."""
-    if not (base and new and base.status == new.status == "measured"):
+    if not (base and base.status == new.status == "measured"):
         return False
     return base.case.id != new.case.id or new.has_inputs_of(base)
+
+
+def comparable_ids(base: Run, new: Run) -> list[str]:
+    """Return the ids of the cases that can have a ratio."""
+    return [case_id for case_id in new.outcomes if _are_comparable(base.outcomes.get(case_id), new.outcomes[case_id])]
 
 
 def _not_measured_now(base: Outcome, new: Outcome) -> tuple[Kind, Reason, str]:
@@ -35,8 +41,9 @@ def _classify(
         return Kind.FAILED, Reason.FAILS, again + new.reason
     if base and base.status == "failed" and of_variants:  # Nothing was fixed, since the sides are different cases.
         return Kind.FAILED, Reason.FAILS, f"the base side failed: {base.reason}"
-    if lacking := next((side for side in (new, base) if side and side.lacked_gpu), None):
-        return Kind.INCONCLUSIVE, Reason.NOW_SKIPPED, f"skipped: {lacking.reason}"
+    for side in (new, base):
+        if side and side.lacked_gpu:
+            return Kind.INCONCLUSIVE, Reason.NOW_SKIPPED, f"skipped: {side.reason}"
     if base is None:
         if base_is_partial and new.status == "measured":
             return Kind.INCONCLUSIVE, Reason.BASE_NOT_REACHED, "the base run is partial, and lacks it"
@@ -59,7 +66,7 @@ def untimed_verdict(
     of_variants: bool = False,
 ) -> Verdict:
     """The outcomes are not comparable, and None stands for a run that does not list the case."""
-    known = new or base
-    assert known
+    outcome = new or base
+    assert outcome
     kind, reason, note = _classify(base, new, base_is_partial, new_is_partial, of_variants)
-    return Verdict(known.case.id, kind, reason, note=note, foreign=known.is_foreign)
+    return Verdict(outcome.case.id, kind, reason, note=note, foreign=outcome.is_foreign)

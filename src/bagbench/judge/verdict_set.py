@@ -1,4 +1,4 @@
-"""These verdicts are ready to be reported or stored, whether a comparison, a history or the gate gave them."""
+"""Verdicts that are ready to be reported or stored, whether a comparison, a history or the gate gave them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,12 +21,12 @@ class VerdictSet:
     base: str
     new: str
     method: str
-    commands: dict[str, str] = field(default_factory=dict)  # They reproduce the regressions, by case id.
-    header: dict[str, Any] = field(default_factory=dict)  # These are further keys for JSON.
+    commands: dict[str, str] = field(default_factory=dict)  # The commands that reproduce the regressions, by case id.
+    header: dict[str, Any] = field(default_factory=dict)  # Further keys for JSON.
     strict: bool = False  # Any undecided case leaves the whole without an answer.
-    names: tuple[str, str] = ("base", "new")  # Tables and sentences call the sides this.
+    names: tuple[str, str] = ("base", "new")  # What tables and sentences call the sides.
     hardware: str = ""
-    remarks: Sequence[str] = ()  # These sentences follow the conclusion, on its line.
+    remarks: Sequence[str] = ()  # Sentences that follow the conclusion, on its line.
 
     @cached_property
     def frame(self) -> pd.DataFrame:

@@ -29,8 +29,12 @@ def metric_row(verdict: MetricVerdict) -> dict[str, Any]:
 
 
 def _metric_columns(verdict: Verdict) -> dict[str, Any]:
-    rows = ((name, metric_row(own)) for name, own in verdict.metrics.items())
-    return {f"{name}_{key}": row[key] for name, row in rows for key in ("verdict", "ratio", "base", "new")}
+    columns = {}
+    for name, metric in verdict.metrics.items():
+        row = metric_row(metric)
+        for key in ("verdict", "ratio", "base", "new"):
+            columns[f"{name}_{key}"] = row[key]
+    return columns
 
 
 def to_frame(verdicts: Sequence[Verdict], cases: Mapping[str, Case]) -> pd.DataFrame:

@@ -1,7 +1,7 @@
-"""These warnings follow from the verdicts as a whole."""
+"""Warnings that follow from the verdicts as a whole."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from bagbench.judge.metrics import unused_thresholds
@@ -10,22 +10,25 @@ from bagbench.model.case import Case
 from bagbench.model.verdict import Reason, Verdict
 from bagbench.units import plural
 
-# These balance missing a change of the machine against blaming it for a few related regressions.
+# Both limits are choices. Lower ones would blame the machine for a few related regressions.
 _FEWEST_TO_MOVE_TOGETHER = 8
 _SHARE_THAT_MOVES_TOGETHER = 0.85
 
 
 def _moved_together(verdicts: Sequence[Verdict], cases: Mapping[str, Case]) -> bool:
     """Each phase counts on its own, since a change of harness can move forward one way and backward the other."""
-    directions: dict[object, Counter[bool]] = defaultdict(Counter)
+    slower_by_phase: Counter[object] = Counter()
+    faster_by_phase: Counter[object] = Counter()
     compared = 0
     for verdict in verdicts:
-        if verdict.ratio and verdict.threshold and not verdict.by_reference:  # A reference has ruled out the machine.
-            compared += 1
-            if abs(math.log(verdict.ratio)) > math.log1p(verdict.threshold):
-                directions[cases[verdict.id].get("phase")][verdict.ratio > 1] += 1
-    along = sum(max(counts.values()) for counts in directions.values())
-    return compared >= _FEWEST_TO_MOVE_TOGETHER and along >= _SHARE_THAT_MOVES_TOGETHER * compared
+        if not (verdict.ratio and verdict.threshold) or verdict.by_reference:  # A reference has ruled out the machine.
+            continue
+        compared += 1
+        if abs(math.log(verdict.ratio)) > math.log1p(verdict.threshold):
+            counts = slower_by_phase if verdict.ratio > 1 else faster_by_phase
+            counts[cases[verdict.id].get("phase")] += 1
+    with_the_majority = (slower_by_phase | faster_by_phase).total()  # A union keeps the larger count of each phase.
+    return compared >= _FEWEST_TO_MOVE_TOGETHER and with_the_majority >= _SHARE_THAT_MOVES_TOGETHER * compared
 
 
 def about_verdicts(

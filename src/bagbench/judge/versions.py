@@ -55,7 +55,7 @@ def parse_time(stamp: str) -> datetime | None:
 
 @dataclass(frozen=True)
 class Build:
-    """This is a torch build, as a run recorded it or as a user typed it."""
+    """A torch build, as a run recorded it or as a user typed it."""
 
     name: str
     commit: str | None = None
@@ -64,9 +64,11 @@ class Build:
     @property
     def nightly_date(self) -> date | None:
         version = release_of(self.name)
-        digits = str(version and version.dev)
+        if version is None or len(str(version.dev)) != len("YYYYMMDD"):
+            return None
+        digits = str(version.dev)
         try:
-            return date(int(digits[:4]), int(digits[4:6]), int(digits[6:])) if len(digits) == 8 else None
+            return date(int(digits[:4]), int(digits[4:6]), int(digits[6:]))
         except ValueError:
             return None
 
@@ -81,11 +83,17 @@ class Build:
         return BuildKind.CANDIDATE if version.pre else BuildKind.RELEASE
 
     @property
+    def is_published(self) -> bool:
+        """Tell whether the name stands for fixed code. One such as "main" or "2.15.0a0" may be new each night."""
+        return self.kind not in (BuildKind.SOURCE, BuildKind.UNKNOWN)
+
+    @property
     def revision(self) -> str | None:
         """Return the commit that was recorded, or else the one in its name. Either may be abbreviated."""
         if self.commit and re.fullmatch(r"[0-9a-f]{7,}", self.commit):
             return self.commit
-        return found[1] if (found := _COMMIT_IN_NAME.search(self.name)) else None
+        in_name = _COMMIT_IN_NAME.search(self.name)
+        return in_name[1] if in_name else None
 
 
 def _stage(build: Build) -> Version | None:
@@ -98,7 +106,9 @@ def _stage(build: Build) -> Version | None:
 
 def _day(build: Build) -> date | None:
     """A nightly keeps its own date whenever it is measured."""
-    return build.nightly_date or (build.measured and build.measured.astimezone(timezone.utc).date())
+    if build.nightly_date:
+        return build.nightly_date
+    return build.measured.astimezone(timezone.utc).date() if build.measured else None
 
 
 def _is_same(first: Build, second: Build) -> bool:
@@ -107,21 +117,21 @@ def _is_same(first: Build, second: Build) -> bool:
         return False
     if first.revision and second.revision:
         return first.revision.startswith(second.revision) or second.revision.startswith(first.revision)
-    return first.name == second.name or first.kind not in (BuildKind.SOURCE, BuildKind.UNKNOWN)
+    return first.name == second.name or first.is_published
 
 
 def compare_builds(first: Build, second: Build) -> Order:
     """Tell where the first build stands against the second."""
     if _is_same(first, second):
         return Order.SAME
-    ours = _stage(first)
-    theirs = _stage(second)
-    if ours and theirs and ours != theirs:
-        return Order.EARLIER if ours < theirs else Order.LATER
-    our_day = _day(first)
-    their_day = _day(second)
-    if ours and theirs and our_day and their_day and our_day != their_day:
-        return Order.EARLIER if our_day < their_day else Order.LATER
+    first_stage = _stage(first)
+    second_stage = _stage(second)
+    if first_stage and second_stage and first_stage != second_stage:
+        return Order.EARLIER if first_stage < second_stage else Order.LATER
+    first_day = _day(first)
+    second_day = _day(second)
+    if first_stage and second_stage and first_day and second_day and first_day != second_day:
+        return Order.EARLIER if first_day < second_day else Order.LATER
     if first.measured and second.measured and first.measured != second.measured:
         return Order.EARLIER if first.measured < second.measured else Order.LATER
     return Order.UNKNOWN
@@ -140,16 +150,16 @@ def sort_by_build(items: Iterable[T], build_of: Callable[[T], Build]) -> list[T]
     latest build that was measured before it.
     """
     by_time = sorted(items, key=lambda item: build_of(item).measured or _UNDATED)
-    known: dict[tuple[Version | str | None, str | None], _Place] = {}
+    first_places: dict[tuple[Version | str | None, str | None], _Place] = {}
     latest = _Place(Version("0.dev0"), date.min, 0)
     places = []
     for number, build in enumerate(map(build_of, by_time)):
         stage = _stage(build)
         place = _Place(stage, _day(build) or date.min, number) if stage else latest._replace(first_run=number)
-        # Without a commit, one name such as "main" or "2.15.0a0" may stand for new code each night.
-        is_published = build.kind not in (BuildKind.SOURCE, BuildKind.UNKNOWN)
-        if is_published or build.revision:
-            place = known.setdefault((release_of(build.name) if is_published else build.name, build.revision), place)
+        if build.is_published:
+            place = first_places.setdefault((release_of(build.name), build.revision), place)
+        elif build.revision:
+            place = first_places.setdefault((build.name, build.revision), place)
         places.append(place)
         latest = max(latest, place)
     return [by_time[number] for number in sorted(range(len(by_time)), key=places.__getitem__)]

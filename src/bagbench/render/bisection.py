@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from bagbench.judge.bisection import BisectFinding, Gap, Problem, Result, Step, problem_of, search_status
+from bagbench.judge.bisection import BisectFinding, BisectStatus, Gap, Problem, Result, Step, problem_of, search_status
 from bagbench.model.case import Case
 from bagbench.model.verdict import LARGE_SLOWDOWN, Verdict
 from bagbench.render.outline import BulletList, Grid, Heading, Part, shortened, shortened_lines
@@ -16,7 +16,7 @@ from bagbench.render.verdicts import ROWS_SHOWN, interval
 from bagbench.units import format_change, plural
 
 FORMAT = 1
-_STATUSES = ("found", "range", "gradual", "unresolved", "not_slower", "not_compared")
+_STATUSES = list(BisectStatus)
 # A slower case needs no words here, since the counts and the tables are about it.
 _PROBLEMS = {
     Problem.FAILS: "Failed in the newest build",
@@ -82,25 +82,29 @@ class Bisection:
 
     def candidates(self, finding: BisectFinding) -> list[str]:
         """Return the builds of which one is the first slower."""
-        if finding.status not in ("found", "range") or finding.good is None or finding.bad is None:
+        if (
+            finding.status not in (BisectStatus.FOUND, BisectStatus.RANGE)
+            or finding.good is None
+            or finding.bad is None
+        ):
             return []
         return list(self.builds[finding.good + 1 : finding.bad + 1])
 
     def words(self, finding: BisectFinding) -> str:
         if finding.good is None or finding.bad is None:
             return {
-                "unresolved": "Too noisy to tell whether the last build is slower; raise --budget",
-                "not_slower": "Not slower in the last build that ran",
-                "not_compared": "Not measured on two builds",
+                BisectStatus.UNRESOLVED: "Too noisy to tell whether the last build is slower; raise --budget",
+                BisectStatus.NOT_SLOWER: "Not slower in the last build that ran",
+                BisectStatus.NOT_COMPARED: "Not measured on two builds",
             }[finding.status]
         good = self.builds[finding.good]
         bad = self.builds[finding.bad]
         candidates = ", ".join(self.candidates(finding))
         return {
-            "found": f"First slower in {bad}, after {good}",
-            "range": f"First slower in one of {candidates}, after {good}",
-            "gradual": f"Gradual: it passes the threshold at about {bad}, but that step is only a part",
-            "unresolved": f"Slower, but the step from {good} to {bad} was not confirmed; raise --budget",
+            BisectStatus.FOUND: f"First slower in {bad}, after {good}",
+            BisectStatus.RANGE: f"First slower in one of {candidates}, after {good}",
+            BisectStatus.GRADUAL: f"Gradual: it passes the threshold at about {bad}, but that step is only a part",
+            BisectStatus.UNRESOLVED: f"Slower, but the step from {good} to {bad} was not confirmed; raise --budget",
         }[finding.status]
 
 
@@ -111,7 +115,8 @@ def _figures(verdict: Verdict | None) -> list[str]:
 def _headline(bisection: Bisection) -> str:
     counts = Counter(finding.status for finding in bisection.findings.values())
     problems = Counter(bisection.problems.values())
-    tally = ", ".join(f"{counts[status]:,} {status.replace('_', ' ')}" for status in _STATUSES if status in counts)
+    statuses = [status for status in _STATUSES if status in counts]
+    tally = ", ".join(f"{counts[status]:,} {status.value.replace('_', ' ')}" for status in statuses)
     lead = f"{plural(len(bisection.builds), 'build')}, {plural(bisection.comparisons, 'comparison')}: {tally}"
     sentences = [lead]
     for problem, words in _PROBLEMS.items():
@@ -183,8 +188,8 @@ def to_json(bisection: Bisection) -> str:
         return {
             "id": case.id,
             "case": dict(case),
-            "first_slower": candidates[0] if finding.status == "found" else None,
-            "status": finding.status,
+            "first_slower": candidates[0] if finding.status is BisectStatus.FOUND else None,
+            "status": finding.status.value,
             "problem": bisection.problems[case.id].value if case.id in bisection.problems else None,
             "candidates": candidates,
             "note": bisection.words(finding),

@@ -56,8 +56,8 @@ def measure_pair(
     warn(sweep.warnings())
     ask_about_machine()
     with started(paired_plan(sweep, sides, settings)) as engine:
-        runs = paired_runs(engine)
-        for run in runs:
+        base, new = paired_runs(engine)
+        for run in (base, new):
             run.path = folder / default_name(run) if folder else None
-        record(engine, UntilDecided(runs[0], runs[1], thresholds, budget), runs)
-    return Comparison(runs[0], runs[1], thresholds)
+        record(engine, UntilDecided(base, new, thresholds, budget), [base, new])
+    return Comparison(base, new, thresholds)

@@ -18,9 +18,9 @@ from bagbench.model.case import Case
 from bagbench.model.run import Run
 
 _BYTES_FOR_A_PROCESS = 50 * 10**6  # Reading this much takes about as long as starting another interpreter.
-_MOST_PROCESSES = 6  # Each holds about 200 MB.
+_MOST_PROCESSES = 6  # A choice, since each holds about 200 MB.
 
-Read = tuple[tuple[str, str], list[Snapshot]]  # It holds a run's key and its snapshots.
+Read = tuple[tuple[str, str], list[Snapshot]]  # A run's key and its snapshots.
 
 
 def snapshots_by_key(run: Run) -> Read:
@@ -52,9 +52,12 @@ def _start_process() -> None:
 
 def read_snapshots(files: Sequence[Path]) -> Iterator[Read | InputError]:
     """Yield each file's snapshots in order, or the reason why it has none."""
-    processes = min(sum(file.stat().st_size for file in files) // _BYTES_FOR_A_PROCESS, len(files), _MOST_PROCESSES)
-    if processes < 2 or (cores := len(ranked_cores())) < 2:
+    size = sum(file.stat().st_size for file in files)
+    processes = min(size // _BYTES_FOR_A_PROCESS, len(files), _MOST_PROCESSES)
+    if processes >= 2:
+        processes = min(processes, len(ranked_cores()))
+    if processes < 2:
         yield from map(_read, files)
         return
-    with ProcessPoolExecutor(min(processes, cores), multiprocessing.get_context("spawn"), _start_process) as pool:
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), initializer=_start_process) as pool:
         yield from pool.map(_read, files)

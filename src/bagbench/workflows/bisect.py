@@ -26,17 +26,25 @@ from bagbench.workflows.journal import Journal
 
 
 def _results(comparison: Comparison, step: Step) -> dict[str, Result]:
-    found = {}
+    results = {}
     for verdict in comparison.verdicts:
-        sides = {step.base: comparison.base.outcomes[verdict.id], step.new: comparison.new.outcomes[verdict.id]}
-        gaps = (Gap(build, side.status, side.reason) for build, side in sides.items() if side.status != "measured")
-        found[verdict.id] = Result(verdict, tuple(gaps))
-    return found
+        gaps = []
+        for build, run in ((step.base, comparison.base), (step.new, comparison.new)):
+            outcome = run.outcomes[verdict.id]
+            if outcome.status != "measured":
+                gaps.append(Gap(build, outcome.status, outcome.reason))
+        results[verdict.id] = Result(verdict, tuple(gaps))
+    return results
+
+
+def _most_urgent(cases_by_step: dict[Step, list[Case]]) -> Step:
+    """Take the widest step, or the one with most cases. Confirmations wait, since more cases may yet need them."""
+    return max(cases_by_step, key=lambda step: (not step.confirms, step.new - step.base, len(cases_by_step[step])))
 
 
 @dataclass(frozen=True)
 class Search:
-    builds: Sequence[str]  # They are spelled as the user typed them.
+    builds: Sequence[str]  # Each build as the user typed it, with the oldest first.
     sweep: Sweep
     settings: Settings
     thresholds: Thresholds
@@ -48,8 +56,8 @@ class Search:
         cases = [(case.id, self.thresholds.of(case)) for case in self.sweep.cases]
         builds = [str(check_build(typed) or typed) for typed in self.builds]
         files = sorted({Path(code.path) for case in self.sweep.cases for code in case.code.values() if code.path})
-        known = [builds, cases, asdict(self.settings), self.index_url, *map(Path.read_bytes, files)]
-        return hashlib.sha256(repr(known).encode()).hexdigest()[:10]
+        identity = [builds, cases, asdict(self.settings), self.index_url, *map(Path.read_bytes, files)]
+        return hashlib.sha256(repr(identity).encode()).hexdigest()[:10]
 
     def _sides(self, step: Step, broken: dict[int, str]) -> tuple[Variant, Variant] | None:
         sides = []
@@ -69,40 +77,40 @@ class Search:
             sweep = replace(self.sweep, cases=tuple(cases))
             return measure_pair(sweep, sides, self.settings, self.thresholds, self.budget, folder)
         except UnusableBuild as error:
-            # Code that the newest build cannot run is the user's slip. In an older one, it only needs a later torch.
-            if error.variant is None or (
-                isinstance(error, UnusableCode) and int(error.variant.name) == len(self.builds) - 1
-            ):
+            if error.variant not in sides:
                 raise
-            broken[int(error.variant.name)] = str(error)
+            build = step.base if error.variant == sides[0] else step.new
+            # Code that the newest build cannot run is the user's slip. In an older one, it only needs a later torch.
+            if isinstance(error, UnusableCode) and build == len(self.builds) - 1:
+                raise
+            broken[build] = str(error)
             return None
+
+    def _announce(self, step: Step, cases: list[Case]) -> None:
+        verb = "Confirming" if step.confirms else "Comparing"
+        builds = f"{self.builds[step.base]} with {self.builds[step.new]}"
+        print(f"{verb} {builds}: {plural(len(cases), 'case')}", file=sys.stderr)
 
     def run(self, out_dir: Path, restart: bool = False) -> Bisection:
         folder = out_dir / f"bisect-{self._key()}"
         ensure_writable(folder / ".search.json")
         journal = Journal(folder / ".search.json", restart)
-        order = range(len(self.builds))
         broken: dict[int, str] = {}  # The journal does not keep these, since an install may work the next time.
         while True:
-            states = {
-                case.id: search(journal.of(case), order, broken, self.thresholds.of(case)) for case in self.sweep.cases
-            }
-            wanted = defaultdict(list)
+            findings: dict[str, BisectFinding] = {}
+            cases_by_step = defaultdict(list)
             for case in self.sweep.cases:
-                if isinstance(state := states[case.id], Step):
-                    wanted[state].append(case)
-            if not wanted:
+                state = search(journal.of(case), range(len(self.builds)), broken, self.thresholds.of(case))
+                if isinstance(state, Step):
+                    cases_by_step[state].append(case)
+                else:
+                    findings[case.id] = state
+            if not cases_by_step:
                 break
-            # Confirmations wait, since other cases may yet arrive at the same step.
-            step = max(wanted, key=lambda step: (not step.confirms, step.new - step.base, len(wanted[step])))
-            print(
-                f"{'Confirming' if step.confirms else 'Comparing'} {self.builds[step.base]} with "
-                f"{self.builds[step.new]}: {plural(len(wanted[step]), 'case')}",
-                file=sys.stderr,
-            )
-            if comparison := self._compare(step, wanted[step], folder, broken):
+            step = _most_urgent(cases_by_step)
+            self._announce(step, cases_by_step[step])
+            if comparison := self._compare(step, cases_by_step[step], folder, broken):
                 warn(list(about_load(loads_of(comparison.new.outcomes.values()))))
                 journal.add(step, _results(comparison, step))
-        findings = {case_id: state for case_id, state in states.items() if isinstance(state, BisectFinding)}
         results = {case.id: journal.of(case) for case in self.sweep.cases}
         return Bisection(self.builds, self.sweep.cases, findings, results, broken, journal.comparisons, journal.path)

@@ -35,17 +35,20 @@ from bagbench.stats.profiles import (
 from bagbench.workflows.ab import measure_pair
 from bagbench.workflows.counting import count_instructions
 
-_PAIRS = 4  # This many pairs of processes balance the width of the intervals against start-up time.
-_TURNS = 8  # This many turns in each pair balance noise against profiling time.
+# The sizes are all choices. More pairs or turns would narrow the intervals, and take longer.
+_PAIRS = 4
+_TURNS = 8
 _PROFILED_SECONDS = 0.002  # A turn aims at this long, so that short calls are averaged and long ones run once.
-_MOST_CALLS = 10  # This bounds the events that the profiler records in one turn.
+_MOST_CALLS = 10  # torch's profiler records every event of every call.
 _MOST_FUNCTION_CALLS = 100  # Python's profiler keeps only sums, so it can average more calls.
 _TRACED_CALLS = 3  # A few calls show the pattern and keep the trace small.
 
 
 def _stem(case: Case) -> str:
     """Turn the id into a name that every file system takes."""
-    return f"{re.sub(r'[^A-Za-z0-9_-]', '', case.id)[:150]}-{hashlib.sha256(case.id.encode()).hexdigest()[:6]}"
+    readable = re.sub(r"[^A-Za-z0-9_-]", "", case.id)[:150]
+    digest = hashlib.sha256(case.id.encode()).hexdigest()[:6]
+    return f"{readable}-{digest}"
 
 
 class _Profiler:
@@ -61,29 +64,38 @@ class _Profiler:
 
     def __call__(self, hold: Hold, group: Group, quota: Quota) -> int:
         subjects = hold.live
-        calls = max(round(_PROFILED_SECONDS / max(own.call_seconds for own in subjects)), 1)
+        slowest = max(subject.call_seconds for subject in subjects)
+        calls = max(round(_PROFILED_SECONDS / slowest), 1)
         request = Profile(min(calls, _MOST_CALLS), min(calls, _MOST_FUNCTION_CALLS))
         base, new = group.subjects
-        taken: list[tuple[dict[str, Any], dict[str, Any]]] = []
+        turns: list[tuple[dict[str, Any], dict[str, Any]]] = []
         for order in turn_orders(subjects, 1 + _TURNS):
             replies = {subject: reply for subject in order if (reply := hold.ask(subject, request))}
             if len(replies) < len(group.subjects):
-                return len(taken)
-            taken.append((replies[base].values, replies[new].values))
-        self.pairs[group.id].append(taken[1:])  # The first turn starts the profiler itself.
-        for subject in (subject for subject in subjects if subject not in self.allocated):
-            if traced := hold.ask(subject, WriteTrace(_TRACED_CALLS, str(self._trace_path(subject).absolute()))):
-                self.allocated[subject] = traced.value
-        return len(taken)
+                return len(turns)
+            turns.append((replies[base].values, replies[new].values))
+        self.pairs[group.id].append(turns[1:])  # The first turn starts the profiler itself.
+        for subject in subjects:
+            if subject not in self.allocated:
+                self._write_trace(hold, subject)
+        return len(turns)
+
+    def _write_trace(self, hold: Hold, subject: Subject) -> None:
+        path = self._trace_path(subject).absolute()
+        if reply := hold.ask(subject, WriteTrace(_TRACED_CALLS, str(path))):
+            self.allocated[subject] = reply.value
 
     def _write_scripts(self, group: Group, allocator: str) -> dict[str, ScriptFile]:
-        base, new = (reproducer(subject.case, allocator) for subject in group.subjects)
-        texts = {"both": new} if base == new else {"base": base, "new": new}
-        stem = _stem(group.subjects[1].case)
-        paths = {side: self.folder / (f"{stem}.py" if side == "both" else f"{stem}.{side}.py") for side in texts}
-        scripts = {side: ScriptFile(paths[side], text) for side, text in texts.items() if text}
-        for script in scripts.values():
-            write_text(script.path, script.text)
+        base, new = group.subjects
+        texts = {"base": reproducer(base.case, allocator), "new": reproducer(new.case, allocator)}
+        if texts["base"] == texts["new"]:
+            texts = {"both": texts["new"]}
+        scripts = {}
+        for side, text in texts.items():
+            if text:
+                ending = ".py" if side == "both" else f".{side}.py"
+                scripts[side] = ScriptFile(self.folder / f"{_stem(new.case)}{ending}", text)
+                write_text(scripts[side].path, text)
         return scripts
 
     def account(self, group: Group, allocator: str) -> Account:

@@ -22,9 +22,9 @@ def _from_format_1(case_id: str, step: Step, stored: list[Any]) -> Result:
 
     Its note is `status: reason` for the first build without a time. Only the verdict tells of the second.
     """
-    kind, ratio, low, high, note, lacking = stored
+    kind, ratio, low, high, note, builds_without_time = stored
     status, _, reason = note.partition(": ")
-    gaps = [Gap(build, status, reason) for build in lacking]
+    gaps = [Gap(build, status, reason) for build in builds_without_time]
     if len(gaps) == 2 and (kind == "failed") != (status == "failed"):
         gaps[1] = Gap(step.new, "failed" if kind == "failed" else "unsupported", "its reason was not kept")
     row = {"id": case_id, "verdict": kind, "ratio": ratio, "low": low, "high": high, "note": note}
@@ -33,6 +33,10 @@ def _from_format_1(case_id: str, step: Step, stored: list[Any]) -> Result:
 
 def _from_format_2(case_id: str, step: Step, stored: dict[str, Any]) -> Result:
     return Result(from_row(stored), tuple(Gap(*gap) for gap in stored["gaps"]))
+
+
+def _to_stored(result: Result) -> dict[str, Any]:
+    return {**to_row(result.verdict), "gaps": result.gaps}
 
 
 _READERS = {1: _from_format_1, 2: _from_format_2}
@@ -64,7 +68,7 @@ class Journal:
         self.steps[step] |= results
         self.comparisons += 1
         steps = [
-            {"step": done, "cases": {i: {**to_row(result.verdict), "gaps": result.gaps} for i, result in cases.items()}}
+            {"step": done, "cases": {case_id: _to_stored(result) for case_id, result in cases.items()}}
             for done, cases in self.steps.items()
         ]
         write_text(self.path, json.dumps({"format": _FORMAT, "comparisons": self.comparisons, "steps": steps}))

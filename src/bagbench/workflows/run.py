@@ -16,7 +16,7 @@ from bagbench.workflows.recording import ask_about_machine, new_runs, record
 from bagbench.workflows.run_request import RunRequest
 
 # A ratio to a reference hardly differs between processes, so a few with many turns each are worth more than many.
-_PROCESSES_WITH_REFERENCE = 5
+_PROCESSES_WITH_REFERENCE = 5  # A choice.
 
 
 def _rule_for(run: Run, settings: Settings, may_add_passes: bool) -> StoppingRule:
@@ -61,7 +61,8 @@ def require_something_measured(run: Run, sweep: Sweep) -> None:
     # A case that found its GPU full or taken is missing evidence, and no mistake in the call.
     lacking_gpu = [outcome for outcome in run.outcomes.values() if outcome.lacked_gpu]
     tried = {outcome.case["device"] for outcome in run.having("measured") + run.having("failed") + lacking_gpu}
-    idle = sweep.required_devices & {case["device"] for case in sweep.cases} - tried
+    required = sweep.required_devices & {case["device"] for case in sweep.cases}
+    idle = required - tried
     if idle or not tried:
         where = f"on {', '.join(sorted(idle))}" if idle else "here"
         raise InputError(f"No case could be measured {where}, for the reasons listed. Choose other cases or hardware.")

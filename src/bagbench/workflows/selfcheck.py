@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from bagbench.engine.engine import started
@@ -25,33 +25,36 @@ from bagbench.render.selfcheck import ClockCheck, Findings, Resolution
 from bagbench.workflows.ab import paired_plan, paired_runs
 from bagbench.workflows.recording import record
 
-# Each shape appears once for each entry, with the entry's position as its seed.
+# The planted slowdowns are a choice. Each shape appears once for each, with the slowdown's position as its seed.
 _PLANTED = (0.0, 0.0, 0.0, 0.02, 0.03, 0.05, 0.10, 0.20, 0.30, 0.50)
 _FEWEST_PASSES = 4  # Each half needs two, so that the stored comparison has a noise estimate.
-_QUOTA = Quota(samples=4, timed_seconds=0.02)  # These are the turns of `ab`, without its search for rare slow calls.
+_QUOTA = Quota(samples=4, timed_seconds=0.02)  # The turns of `ab`, without its search for rare slow calls.
 
 
-def _resolution(base: Run, new: Run) -> Resolution:
+def resolution_of(base: Run, new: Run) -> Resolution:
     """Judge false alarms at the default threshold, and a planted size at no more than half of itself."""
     limits = {f"seed:{seed}-": min(size / 2, DEFAULT_THRESHOLD) for seed, size in enumerate(_PLANTED) if size}
-    frame = Comparison(base, new, Thresholds(limits)).compared
-    planted = frame["seed"].map(dict(enumerate(_PLANTED)))
-    untouched = frame[planted == 0]
-    caught = (frame["verdict"] == Kind.SLOWER.value)[planted > 0].groupby(planted)
-    return Resolution(
-        same_build=Counter(untouched["verdict"]),
-        caught={float(size): (int(hits.sum()), len(hits)) for size, hits in caught},
-    )
+    same_build: Counter[str] = Counter()
+    kinds_by_size = defaultdict(list)
+    comparison = Comparison(base, new, Thresholds(limits))
+    for verdict in comparison.verdicts:
+        if verdict.ratio is None:
+            continue
+        size = _PLANTED[comparison.cases[verdict.id]["seed"]]
+        if size == 0:
+            same_build[verdict.kind.value] += 1
+        else:
+            kinds_by_size[size].append(verdict.kind)
+    caught = {size: (kinds.count(Kind.SLOWER), len(kinds)) for size, kinds in sorted(kinds_by_size.items())}
+    return Resolution(same_build, caught)
 
 
 def _part(run: Run, processes: range) -> Run:
     """Return some of a run's processes as a stored run of their own."""
-    outcomes = {
-        case_id: replace(
-            outcome, replicates=[replicate for replicate in outcome.replicates if replicate.process in processes]
-        )
-        for case_id, outcome in run.outcomes.items()
-    }
+    outcomes = {}
+    for case_id, outcome in run.outcomes.items():
+        replicates = [replicate for replicate in outcome.replicates if replicate.process in processes]
+        outcomes[case_id] = replace(outcome, replicates=replicates)
     return replace(run, outcomes=outcomes, pairing=None)
 
 
@@ -70,7 +73,8 @@ def _check_gpu_clock(device: str, settings: Settings) -> list[ClockCheck]:
     once = replace(settings, processes=1)
     with started(Plan(sweep, [Variant()], once)) as engine:
         engine.measure(FixedPasses(once), lambda progress: None, compare_clocks)
-    return [checks.get(i) or ClockCheck(i, problem=own.reason) for i, own in engine.pools[0].outcomes.items()]
+    outcomes = engine.pools[0].outcomes
+    return [checks.get(case_id) or ClockCheck(case_id, problem=outcomes[case_id].reason) for case_id in outcomes]
 
 
 def selfcheck(device: str, settings: Settings, budget: float) -> Findings:
@@ -89,8 +93,8 @@ def selfcheck(device: str, settings: Settings, budget: float) -> Findings:
         run=base,
         pairs=engine.passes,
         wander=statistics.median(spreads) if spreads else 0.0,
-        paired=_resolution(base, new),
-        stored=_resolution(_part(base, range(half)), _part(new, range(half, engine.passes))),
+        paired=resolution_of(base, new),
+        stored=resolution_of(_part(base, range(half)), _part(new, range(half, engine.passes))),
         clock=clock,
         failures=[f"{outcome.case.id}: {outcome.reason}" for outcome in base.having("failed") + new.having("failed")],
     )

@@ -11,9 +11,9 @@ from bagbench.model.run import Run
 from bagbench.model.settings import Settings
 
 # Against five earlier nights, a ratio with this standard error is shown to be within 5% about 19 times in 20.
-_ENOUGH = 0.01
-_MOST_PASSES = 3  # This is a multiple of the fewest. The drift between nights would outweigh what more could gain.
-_MORE_TIME = 2  # The noise of the turns is much of what is left in a ratio, so there are more than in a plain run.
+_SMALL_ENOUGH_ERROR = 0.01
+_MOST_PASSES_FACTOR = 3  # A choice. The drift between nights would outweigh what more passes could gain.
+_TIME_FACTOR = 2  # A choice. The noise of the turns is much of a ratio's error, so they get more time than usual.
 
 
 @dataclass(frozen=True)
@@ -29,17 +29,19 @@ class UntilPrecise:
         for reference in self.run.references:
             cases = {}
             for outcome in self.run.having("measured"):
-                if other := counterpart(reference, outcome):
-                    cases[outcome.case.id] = Sides(other, outcome)
-            noisy += [case_id for case_id, evidence in in_turns(cases).items() if evidence.typical.error > _ENOUGH]
+                if in_reference := counterpart(reference, outcome):
+                    cases[outcome.case.id] = Sides(in_reference, outcome)
+            for case_id, evidence in in_turns(cases).items():
+                if evidence.typical.error > _SMALL_ENOUGH_ERROR:
+                    noisy.append(case_id)
         return noisy
 
     def next_pass(self, seen: Measurements) -> Mapping[str, Quota]:
-        longer = replace(self.settings, max_time=_MORE_TIME * self.settings.max_time)
+        longer = replace(self.settings, max_time=_TIME_FACTOR * self.settings.max_time)
         quota = Quota.of_process(longer, seen.passes)
         if seen.passes < self.settings.processes:
             return dict.fromkeys(seen.live_ids, quota)
-        if self.may_add_passes and seen.passes < _MOST_PASSES * self.settings.processes:
+        if self.may_add_passes and seen.passes < _MOST_PASSES_FACTOR * self.settings.processes:
             return dict.fromkeys(self._noisy_ids(), quota)
         return {}
 
@@ -48,6 +50,6 @@ class UntilPrecise:
             certain = FixedPasses(self.settings, self.run.sweep).progress(seen, pending)
             return certain._replace(bound="at least") if self.may_add_passes else certain
         noisy = set(self._noisy_ids())
-        later_passes = _MOST_PASSES * self.settings.processes - seen.passes - 1
+        later_passes = _MOST_PASSES_FACTOR * self.settings.processes - seen.passes - 1
         seconds = seen.seconds_to_hold(pending) + later_passes * seen.seconds_for_pass(noisy)
         return Progress(f"{self.run.sweep}, process {seen.passes + 1} for {len(noisy)} noisy", seconds, "at most")

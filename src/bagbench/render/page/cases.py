@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bagbench.judge.snapshots import COLUMNS
+from bagbench.judge.figures import COLUMNS
 from bagbench.judge.verdict_set import VerdictSet
 from bagbench.model.axis import spell
 from bagbench.model.case import Case
