@@ -217,14 +217,14 @@ def test_how_a_case_was_timed_shows_in_every_report(compare, monkeypatch, factor
 
 
 def test_a_users_own_test_has_a_verdict_and_its_threshold_is_named():
-    own = Case({"op": "test_mine", "name": "test_mine.py::test_mine"})
+    users_case = Case({"op": "test_mine", "name": "test_mine.py::test_mine"})
     runs = simulated_run(THREE, 1), simulated_run(THREE, 2, lambda case: 1.3 if case is THREE[0] else 1)
     for run, seconds in zip(runs, (1.0, 3.0), strict=True):
-        run.outcomes[own.id] = Outcome(own, "measured", "", replicates=[Replicate(0, [seconds])])
+        run.outcomes[users_case.id] = Outcome(users_case, "measured", "", replicates=[Replicate(0, [seconds])])
     verdicts = of_comparison(comparison.Comparison(*runs, Thresholds()))
     assert [(v.id, v.threshold) for v in verdicts.records if v.kind is Kind.SLOWER] == [
         (THREE[0].id, 0.05),
-        (own.id, 0.5),
+        (users_case.id, 0.5),
     ]
     assert list(verdicts.commands) == [THREE[0].id]
     assert "Threshold 5%. For 1 test that pytest-benchmark timed by itself" in verdicts.method

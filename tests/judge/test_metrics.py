@@ -67,8 +67,8 @@ def test_memory_is_always_reported_and_fails_only_with_its_threshold(cli, base, 
         write_run(with_memory(simulated_run(CASES, seed, pairing="p"), value), Path(f"{seed}.json"))
     result = cli("compare", "0.json", "1.json", "--json", "v.json", *["--metric-threshold", option] * bool(option))
     code, case = verdicts_of(result)
-    found = case["metrics"]["peak_memory"]
-    assert (code, case["verdict"], found["verdict"], found["base"], found["new"]) == (
+    memory = case["metrics"]["peak_memory"]
+    assert (code, case["verdict"], memory["verdict"], memory["base"], memory["new"]) == (
         status,
         "same",
         verdict,

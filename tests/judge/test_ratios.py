@@ -32,14 +32,14 @@ def run_of(cases, slowdown=lambda case: 1.0, seed=0, wander=0.0, alternated=True
     ("alternated", "processes", "widths"), [(True, 6, (0, 0.1)), (False, 6, (0.3, 9)), (True, 1, (0.09, 0.2))]
 )
 def test_intervals_hold_the_truth_and_are_wider_without_alternation(alternated, processes, widths):
-    found = []
+    trials = []
     for seed in range(200):
         run = run_of(bags(10, 12), lambda case: case["rows"] / 10, seed, 0.2, alternated, processes=processes)
         first, second = run.outcomes.values()
-        found += contrasts(run, [(first, second)], Thresholds())
-        assert found[-1].ratio == pytest.approx(second.median / first.median)
-    assert np.mean([own.low <= 1.2 <= own.high for own in found]) >= 0.95
-    assert widths[0] < np.median([own.high / own.low - 1 for own in found]) < widths[1]
+        trials += contrasts(run, [(first, second)], Thresholds())
+        assert trials[-1].ratio == pytest.approx(second.median / first.median)
+    assert np.mean([contrast.low <= 1.2 <= contrast.high for contrast in trials]) >= 0.95
+    assert widths[0] < np.median([contrast.high / contrast.low - 1 for contrast in trials]) < widths[1]
 
 
 def costs(case):
@@ -69,7 +69,7 @@ def test_the_summary_of_default_answers_its_questions_on_one_screen(monkeypatch)
 @pytest.mark.parametrize(("wander", "waited", "warning"), [(0.0, 0.0, None), (0.3, 0.0, "noisy"), (0.0, 0.2, "busy")])
 def test_a_noisy_or_busy_machine_gets_a_warning(wander, waited, warning):
     run = run_of(bags(10, 20), wander=wander)
-    for replicate in (own for outcome in run.outcomes.values() for own in outcome.replicates):
+    for replicate in (replicate for outcome in run.outcomes.values() for replicate in outcome.replicates):
         replicate.preempted = waited
     assert re.findall(r"Warning: The machine \w+ (?:too )?(\w+)", render_run(run)) == [warning] * bool(warning)
 
@@ -86,8 +86,8 @@ def test_a_noisy_or_busy_machine_gets_a_warning(wander, waited, warning):
     ],
 )
 def test_any_axis_can_be_set_side_by_side_with_its_baseline_first(shapes, axis, values):
-    found, (row,) = rows_by(run_of([Case({"op": "embedding_bag", **shape}) for shape in shapes]), axis)
-    assert found == list(row) == values
+    ordered, (row,) = rows_by(run_of([Case({"op": "embedding_bag", **shape}) for shape in shapes]), axis)
+    assert ordered == list(row) == values
 
 
 def test_by_honours_the_threshold_and_writes_a_page(cli):
@@ -122,8 +122,8 @@ def test_a_view_that_cannot_be_had_is_refused_before_measuring(cli, words, messa
 
 
 def changes_in(text):
-    found = re.findall(r"([\d.]+) µs +([\d.]+) µs +([-+][\d.]+)%", text)
-    return [(float(new) / float(base), 1 + float(change) / 100) for base, new, change in found]
+    rows = re.findall(r"([\d.]+) µs +([\d.]+) µs +([-+][\d.]+)%", text)
+    return [(float(new) / float(base), 1 + float(change) / 100) for base, new, change in rows]
 
 
 @pytest.mark.parametrize("pairing", ["p", None])

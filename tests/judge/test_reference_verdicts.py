@@ -45,33 +45,35 @@ def gate(cli, tmp_path):
 
 @pytest.mark.parametrize("machine", [0.7, 1.0, 1.6])
 def test_two_runs_are_judged_by_their_ratios_whatever_the_machine_did(machine):
-    found = compared(night(0), night(1, slowdown=slow(1.12), machine=machine))
-    assert alarms(found.records) == {FIRST: "slower"}
-    assert found.records[0].ratio == pytest.approx(1.12, abs=0.03)
-    assert found.records[0].new_seconds / found.records[0].base_seconds == pytest.approx(1.12 * machine, rel=0.1)
-    assert all(verdict.by_reference for verdict in found.records) and "reference, torch 2.12.0" in found.method
-    assert ("The machine changed" in conclusion(found)) == (machine != 1)
+    verdicts = compared(night(0), night(1, slowdown=slow(1.12), machine=machine))
+    assert alarms(verdicts.records) == {FIRST: "slower"}
+    assert verdicts.records[0].ratio == pytest.approx(1.12, abs=0.03)
+    assert verdicts.records[0].new_seconds / verdicts.records[0].base_seconds == pytest.approx(1.12 * machine, rel=0.1)
+    assert all(verdict.by_reference for verdict in verdicts.records) and "reference, torch 2.12.0" in verdicts.method
+    assert ("The machine changed" in conclusion(verdicts)) == (machine != 1)
 
 
 def test_a_slowdown_of_every_case_is_the_builds_and_no_warning_excuses_it():
-    found = compared(night(0), night(1, slowdown=slow(1.2, CASES)))
-    assert (len(alarms(found.records)), found.warnings, found.remarks) == (len(CASES), [], [])
+    verdicts = compared(night(0), night(1, slowdown=slow(1.2, CASES)))
+    assert (len(alarms(verdicts.records)), verdicts.warnings, verdicts.remarks) == (len(CASES), [], [])
 
 
 def test_the_stated_rates_hold_for_two_runs():
     runs = [night(number, machine=1 + number % 3 / 4) for number in range(80)]
     trials = [compared(*pair).records for pair in zip(runs[::2], runs[1::2], strict=True)]
     assert sum(bool(alarms(verdicts)) for verdicts in trials) <= 2
-    assert sum(own.low < 1 < own.high for verdicts in trials for own in verdicts) >= 0.95 * len(trials) * len(CASES)
+    assert sum(verdict.low < 1 < verdict.high for verdicts in trials for verdict in verdicts) >= 0.95 * len(
+        trials
+    ) * len(CASES)
 
 
 @pytest.mark.parametrize("field", ["torch", "torch_commit", "torch_libraries", "python", "cuda"])
 def test_another_build_in_the_same_place_is_another_reference(field):
     base, new = night(0), night(1)
     change_environment(new.references[0], build=base.references[0].environment.build, **{field: "9.9"})
-    found = compared(base, new)
-    assert not any(verdict.by_reference for verdict in found.records)
-    assert any("share no reference" in warning for warning in found.warnings)
+    verdicts = compared(base, new)
+    assert not any(verdict.by_reference for verdict in verdicts.records)
+    assert any("share no reference" in warning for warning in verdicts.warnings)
 
 
 def test_a_variable_that_slows_both_builds_does_not_cancel():
@@ -104,8 +106,8 @@ def test_wall_time_is_set_against_the_references_wall_time():
         for side in (run, *run.references):
             for place, outcome in enumerate(side.outcomes.values()):
                 factor = (3 if number == 3 else 2) * (1.3 if (side is run, number, place) == (True, 3, 0) else 1)
-                for own in outcome.replicates:
-                    own.metrics["wall"] = [factor * sample for sample in own.samples]
+                for replicate in outcome.replicates:
+                    replicate.metrics["wall"] = [factor * sample for sample in replicate.samples]
     for verdicts in (compared(*runs[2:]).records, history_of(runs).verdicts):
         assert [verdict.metrics["wall"].ratio for verdict in verdicts] == pytest.approx([1.3, 1, 1], rel=0.04)
         assert [verdict.metrics["wall"].kind.value == "worse" for verdict in verdicts] == [True, False, False]
@@ -194,11 +196,11 @@ def test_the_gate_can_take_the_reference_as_the_stable_build(gate):
 @pytest.mark.parametrize("slower_from", [3, 5, 6, 7, 8])
 def test_a_machine_that_changes_near_a_break_shows_no_step(slower_from):
     plan = [NEW] * 6 + [OLD] * 4
-    history = history_of([night(n, own, machine=1 + (n >= slower_from)) for n, own in enumerate(plan)])
+    history = history_of([night(n, references, machine=1 + (n >= slower_from)) for n, references in enumerate(plan)])
     assert (alarms(history.verdicts), history.changes()) == ({}, [])
 
 
 @pytest.mark.parametrize("runs", [2, 3])
 def test_a_short_history_of_few_processes_knows_how_little_it_knows(runs):
-    nights = ([whole_snapshot(night(7 * seed + own, processes=2)) for own in range(runs)] for seed in range(20))
-    assert sum(bool(alarms(History(Series(own), Thresholds(0.005)).verdicts)) for own in nights) <= 1
+    nights = ([whole_snapshot(night(7 * seed + n, processes=2)) for n in range(runs)] for seed in range(20))
+    assert sum(bool(alarms(History(Series(snapshots), Thresholds(0.005)).verdicts)) for snapshots in nights) <= 1

@@ -18,8 +18,8 @@ def part(kind, increase, error=0.1):
 
 
 def shares(parts, change, gap=0.0, on_device=False):
-    found = attribute(parts, change, gap, on_device)
-    return {cause.part.name: round(cause.share, 2) for cause in found.causes}, round(found.unexplained, 2)
+    attribution = attribute(parts, change, gap, on_device)
+    return {cause.part.name: round(cause.share, 2) for cause in attribution.causes}, round(attribution.unexplained, 2)
 
 
 @pytest.mark.parametrize(
@@ -47,9 +47,9 @@ def test_neither_a_dearer_profiler_nor_the_host_of_a_gpu_is_blamed():
     st.lists(st.builds(part, st.sampled_from(["operator", "native", "function"]), st.floats(-9, 9))), st.floats(0.1, 50)
 )
 def test_the_shares_and_the_rest_make_the_whole(parts, change):
-    found = attribute(parts, change, 0.0, False)
-    assert sum(cause.share for cause in found.causes) + found.unexplained == pytest.approx(1)
-    assert all(cause.share > 0 for cause in found.causes)
+    attribution = attribute(parts, change, 0.0, False)
+    assert sum(cause.share for cause in attribution.causes) + attribution.unexplained == pytest.approx(1)
+    assert all(cause.share > 0 for cause in attribution.causes)
 
 
 def waits():
@@ -62,11 +62,11 @@ def calls_both():
 
 
 def test_a_function_keeps_pythons_built_ins_but_not_its_callees():
-    found = by_function(lambda: [calls_both] * 2, lambda: None)
+    profile = by_function(lambda: [calls_both] * 2, lambda: None)
     inner, outer = (f"{name} (test_attribution.py)" for name in ("waits", "calls_both"))
-    assert {name: calls for name, (_, calls) in found["function"].items()} == {inner: 2, outer: 1}
-    assert found["function"][inner][0] > 0.019 and found["function"][outer][0] < found["function"][inner][0]
-    assert (list(found["native"]), found["lines"][inner]) == (["torch.ones"], waits.__code__.co_firstlineno)
+    assert {name: calls for name, (_, calls) in profile["function"].items()} == {inner: 2, outer: 1}
+    assert profile["function"][inner][0] > 0.019 and profile["function"][outer][0] < profile["function"][inner][0]
+    assert (list(profile["native"]), profile["lines"][inner]) == (["torch.ones"], waits.__code__.co_firstlineno)
 
 
 CALLGRIND = """events: Ir

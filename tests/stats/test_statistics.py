@@ -29,56 +29,56 @@ def sweeps(count, fault, threshold=0.05, budget=None, times=TIMES, **machine):
     return [Machine(seed, times, [fault] * len(times), **machine).compare(threshold, budget) for seed in range(count)]
 
 
-def share(found, holds):
-    return np.mean([holds(change) for sweep in found for change in sweep])
+def share(trials, holds):
+    return np.mean([holds(change) for sweep in trials for change in sweep])
 
 
 @pytest.mark.parametrize(("bursts", "threshold"), [(0, 1e-6), (0.3, 1e-6), (0.3, 0.05)])
 def test_false_alarms_over_a_sweep_with_early_stopping(bursts, threshold, few_pairs):
     """With next to no threshold, only the interval stands between noise and an alarm."""
     few_pairs(8)
-    found = sweeps(40, steady(1.0), threshold, times=TIMES[::2], bursts=bursts)
+    trials = sweeps(40, steady(1.0), threshold, times=TIMES[::2], bursts=bursts)
     assert (
-        np.mean([any(change.kind in (Kind.SLOWER, Kind.FASTER) for change in sweep) for sweep in found]) <= ERROR_RATE
+        np.mean([any(change.kind in (Kind.SLOWER, Kind.FASTER) for change in sweep) for sweep in trials]) <= ERROR_RATE
     )
 
 
 def test_a_large_sweep_beside_a_neighbour_raises_no_alarm_and_is_mostly_shown_the_same():
-    found = sweeps(3, steady(1.0), times=spread_of_times(CASES), bursts=0.3)
-    assert share(found, lambda change: change.kind in (Kind.SLOWER, Kind.FASTER) or change.ratio > 1.5) == 0
-    assert share(found, lambda change: change.kind == Kind.SAME) >= 0.9
+    trials = sweeps(3, steady(1.0), times=spread_of_times(CASES), bursts=0.3)
+    assert share(trials, lambda change: change.kind in (Kind.SLOWER, Kind.FASTER) or change.ratio > 1.5) == 0
+    assert share(trials, lambda change: change.kind == Kind.SAME) >= 0.9
 
 
 @pytest.mark.parametrize("truth", [1, 1.04, 1.05, 1.07, 1.3])
 def test_intervals_cover_the_truth_with_early_stopping(truth):
-    found = sweeps(20, steady(truth), bursts=0.2, noise=0.03)
-    assert share(found, lambda change: change.low <= truth <= change.high) >= 1 - ERROR_RATE
+    trials = sweeps(20, steady(truth), bursts=0.2, noise=0.03)
+    assert share(trials, lambda change: change.low <= truth <= change.high) >= 1 - ERROR_RATE
 
 
 @pytest.mark.parametrize(("truth", "kind"), [(1.1, Kind.SLOWER), (0.9, Kind.FASTER), (1, Kind.SAME)])
 def test_the_rule_has_power(truth, kind):
-    found = sweeps(20, steady(truth), bursts=0.2)
-    assert share(found, lambda change: (change.kind, change.intermittent) == (kind, False)) >= 0.95
+    trials = sweeps(20, steady(truth), bursts=0.2)
+    assert share(trials, lambda change: (change.kind, change.intermittent) == (kind, False)) >= 0.95
 
 
 @pytest.mark.parametrize(("period", "mean"), [(3, 1.2), (10, 1.2), (50, 1.2), (10, 1.9), (50, 3)])
 def test_a_slowdown_in_some_calls_is_slower_by_its_mean(period, mean):
-    found = sweeps(10, at_random(period, mean), times=[2e-5, 2e-4, 1e-3])
-    assert share(found, lambda change: change.kind == Kind.SLOWER) >= 0.9
-    assert share(found, lambda change: change.low <= mean <= change.high) >= 0.9
-    assert share(found, lambda change: change.new_seconds / change.base_seconds == pytest.approx(change.ratio)) >= 0.9
+    trials = sweeps(10, at_random(period, mean), times=[2e-5, 2e-4, 1e-3])
+    assert share(trials, lambda change: change.kind == Kind.SLOWER) >= 0.9
+    assert share(trials, lambda change: change.low <= mean <= change.high) >= 0.9
+    assert share(trials, lambda change: change.new_seconds / change.base_seconds == pytest.approx(change.ratio)) >= 0.9
 
 
 def test_slow_calls_that_single_samples_show_are_called_intermittent():
-    found = sweeps(10, at_random(20, 1.5), times=[1e-3, 5e-3])
-    assert share(found, lambda change: change.intermittent) >= 0.9
+    trials = sweeps(10, at_random(20, 1.5), times=[1e-3, 5e-3])
+    assert share(trials, lambda change: change.intermittent) >= 0.9
 
 
 @pytest.mark.parametrize("truth", [1.2, 2])
 def test_a_warm_up_that_reads_slow_on_one_side_does_not_bias_the_ratio(truth):
     """With samples of unequal length, the cold first calls would weigh more on one side."""
-    found = sweeps(10, steady(truth), times=[5e-5, 1e-4, 2e-4], coldness=4)
-    assert share(found, lambda change: change.ratio == pytest.approx(truth, rel=0.04)) >= 0.9
+    trials = sweeps(10, steady(truth), times=[5e-5, 1e-4, 2e-4], coldness=4)
+    assert share(trials, lambda change: change.ratio == pytest.approx(truth, rel=0.04)) >= 0.9
 
 
 def test_a_clear_case_takes_two_pairs_and_an_unclear_one_no_more_than_twelve():

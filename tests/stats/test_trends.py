@@ -32,8 +32,8 @@ def heavy_noise(random, size):
 def test_a_step_is_placed_to_within_a_night():
     random, placed = np.random.default_rng(0), []
     for start in random.integers(8, 53, 200):
-        found = trend(heavy_noise(random, 0.04) + math.log(1.15) * (start <= NIGHTS), 0.04)
-        placed.append([abs(change.start - start) <= 1 for change in found.changes] == [True])
+        followed = trend(heavy_noise(random, 0.04) + math.log(1.15) * (start <= NIGHTS), 0.04)
+        placed.append([abs(change.start - start) <= 1 for change in followed.changes] == [True])
     assert np.mean(placed) >= 0.9
 
 
@@ -60,8 +60,8 @@ def test_flat_histories_raise_no_alarm(noise):
 def test_bursts_seldom_make_a_case_a_suspect():
     """A burst that covers the last nights cannot be told from a step, so the rate here is per case."""
     random = np.random.default_rng(1)
-    found = verdicts([trend(bursty_noise(random, 0.04), 0.04, cases=1000) for _ in range(1000)])
-    assert found.count(Kind.SLOWER) + found.count(Kind.FASTER) <= 1
+    kinds = verdicts([trend(bursty_noise(random, 0.04), 0.04, cases=1000) for _ in range(1000)])
+    assert kinds.count(Kind.SLOWER) + kinds.count(Kind.FASTER) <= 1
 
 
 @pytest.mark.parametrize(("slope", "verdict"), [(0.002, Kind.SLOWER), (-0.002, Kind.FASTER)])
@@ -74,8 +74,8 @@ def test_a_creep_is_caught_and_called_one(slope, verdict):
 
 @pytest.mark.parametrize("size", [0.7, -0.7])
 def test_one_odd_night_is_no_change(size):
-    found = trend(np.where(NIGHTS == 30, size, 0.0), 0.01)
-    assert (found.changes, verdicts([found])) == ([], [Kind.SAME])
+    followed = trend(np.where(NIGHTS == 30, size, 0.0), 0.01)
+    assert (followed.changes, verdicts([followed])) == ([], [Kind.SAME])
 
 
 @pytest.mark.parametrize(
@@ -103,9 +103,16 @@ def test_the_baseline_is_the_fastest_level_in_the_window(levels, window, verdict
 
 @given(st.lists(st.floats(-1, 1).map(lambda level: round(level, 2)), min_size=2, max_size=40))
 def test_any_history_gets_a_finite_estimate_from_earlier_runs(levels):
-    found = trend(np.array(levels) - 9, 0.02)
-    assert 0 <= found.baseline.start < found.baseline.stop <= found.cause.start < len(levels) == len(found.fitted)
-    assert np.isfinite(found.estimate).all()
+    followed = trend(np.array(levels) - 9, 0.02)
+    assert (
+        0
+        <= followed.baseline.start
+        < followed.baseline.stop
+        <= followed.cause.start
+        < len(levels)
+        == len(followed.fitted)
+    )
+    assert np.isfinite(followed.estimate).all()
 
 
 @pytest.mark.parametrize("past", [3, 20])
@@ -113,9 +120,9 @@ def test_any_history_gets_a_finite_estimate_from_earlier_runs(levels):
 @pytest.mark.parametrize("factor", [1.2, 2, 10])
 def test_losing_a_recent_speed_up_is_a_slowdown(past, nights, factor):
     levels = np.log([factor] * past + [1] * nights + [factor])
-    found = trend(levels + np.random.default_rng(3).normal(0, 0.01, len(levels)), 0.01, cases=20)
-    assert (verdicts([found]), found.cause.start) == ([Kind.SLOWER], past + nights)
-    assert found.estimate.change == pytest.approx(math.log(factor), abs=0.04)
+    followed = trend(levels + np.random.default_rng(3).normal(0, 0.01, len(levels)), 0.01, cases=20)
+    assert (verdicts([followed]), followed.cause.start) == ([Kind.SLOWER], past + nights)
+    assert followed.estimate.change == pytest.approx(math.log(factor), abs=0.04)
 
 
 @pytest.mark.parametrize("nights", [4, 5, 6, 9, 30, 31])
@@ -133,26 +140,26 @@ def test_every_switch_of_an_alternating_history_is_a_change_point():
 
 @pytest.mark.parametrize("noise", [0.01, 0.15])
 def test_two_runs_are_no_trend(noise):
-    found = trend([0, 0.84], noise)
-    assert (found.changes, found.cause.is_creep, found.estimate.change) == ([], False, 0.84)
+    followed = trend([0, 0.84], noise)
+    assert (followed.changes, followed.cause.is_creep, followed.estimate.change) == ([], False, 0.84)
 
 
 @given(st.integers(0, 10_000), st.lists(st.floats(-2, 2), max_size=4), st.floats(-0.01, 0.01), st.integers(2, 60))
 def test_the_mirror_history_has_the_mirror_change_points(seed, sizes, slope, nights):
     random = np.random.default_rng(seed)
     levels = heavy_noise(random, 0.02) + slope * NIGHTS + sum(s * (random.integers(nights) < NIGHTS) for s in sizes)
-    found, mirror = trend(levels[:nights], 0.02), trend(-levels[:nights], 0.02)
-    assert mirror.changes == [change._replace(size=-change.size) for change in found.changes]
-    assert (mirror.noise, list(mirror.fitted)) == (found.noise, list(-found.fitted))
+    followed, mirror = trend(levels[:nights], 0.02), trend(-levels[:nights], 0.02)
+    assert mirror.changes == [change._replace(size=-change.size) for change in followed.changes]
+    assert (mirror.noise, list(mirror.fitted)) == (followed.noise, list(-followed.fitted))
 
 
 @given(st.integers(0, 10_000), st.lists(st.tuples(st.floats(0.15, 3), st.integers(3, 15)), min_size=2, max_size=4))
 def test_a_lasting_speed_up_gets_the_mirror_verdict(seed, steps):
     sizes, lengths = zip(*steps, strict=True)
     levels = np.repeat(np.cumsum(sizes), lengths) + np.random.default_rng(seed).normal(0, 0.01, sum(lengths))
-    found, mirror = trend(levels, 0.01), trend(-levels, 0.01)
-    assert verdicts([found, mirror]) == [Kind.SLOWER, Kind.FASTER]
-    assert (mirror.estimate.change, mirror.cause.start) == (-found.estimate.change, found.cause.start)
+    followed, mirror = trend(levels, 0.01), trend(-levels, 0.01)
+    assert verdicts([followed, mirror]) == [Kind.SLOWER, Kind.FASTER]
+    assert (mirror.estimate.change, mirror.cause.start) == (-followed.estimate.change, followed.cause.start)
 
 
 @given(st.lists(st.floats(-1, 1), min_size=1, max_size=9), st.floats(0, 1))
@@ -162,10 +169,10 @@ def test_segmentation_is_as_good_as_trying_every_cut(values, penalty):
     def cost(cuts):
         return sum(np.var(values[a:b]) * (b - a) + penalty for a, b in pairwise([0, *cuts, count]))
 
-    found = segment(values, penalty)
+    segments = segment(values, penalty)
     every = (cuts for number in range(count) for cuts in combinations(range(1, count), number))
-    assert [at for runs in found for at in runs] == list(range(count))
-    assert cost([runs.start for runs in found[1:]]) == pytest.approx(min(map(cost, every)), abs=1e-9)
+    assert [at for runs in segments for at in runs] == list(range(count))
+    assert cost([runs.start for runs in segments[1:]]) == pytest.approx(min(map(cost, every)), abs=1e-9)
 
 
 @pytest.mark.parametrize("times", [[1, 1.4, 1.41, 2, 3], [1, 1.3, 1.7, 1.7, 2.2, 2.2, 3]])

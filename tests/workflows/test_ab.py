@@ -19,10 +19,8 @@ from bagbench.engine.stopping import FixedPasses
 from bagbench.formats.writer import write_run
 from bagbench.model.case import Case
 from bagbench.model.settings import Settings
-from bagbench.model.suite import Suite
 from bagbench.model.sweep import Sweep
 from bagbench.model.variant import Variant
-from bagbench.render.selfcheck import ClockCheck, Resolution
 from bagbench.sweeps.files import load_sweep
 
 SLOWER_AND_BROKEN = """
@@ -35,30 +33,26 @@ if rows == 12 and sys.calls % 400 == 0: time.sleep(0.1)
 
 
 def test_ab_finds_what_was_planted_and_compare_agrees_later(cli, write_sweep, tmp_path, monkeypatch):
+    """Real workers show that each fault reaches its own case, and that the stored runs give the same document.
+
+    The wide threshold keeps the machine's noise out of it. tests/stats holds the verdicts at 5%.
+    """
     monkeypatch.setenv("PYTHONPATH", planted(tmp_path / "FROM_PARENT", "os._exit(3)")["PYTHONPATH"])
     new_path = planted(tmp_path / "site", SLOWER_AND_BROKEN)["PYTHONPATH"]
-    result = cli(
-        *("ab", "--base", sys.prefix, "--new", sys.executable, "--new-env", f"PYTHONPATH={new_path}"),
-        *(
-            "--sweep",
-            write_sweep(small_bags([10, 11, 12, 13])),
-            "--threshold",
-            "100%",
-            "--budget",
-            "4s",
-            "--json",
-            "ab.json",
-        ),
-    )
+    sides = "--base", sys.prefix, "--new", sys.executable, "--new-env", f"PYTHONPATH={new_path}"
+    sweep = write_sweep(small_bags([10, 11, 12, 13]))
+    result = cli("ab", *sides, "--sweep", sweep, "--threshold", "100%", "--budget", "4s", "--json", "ab.json")
     document = json.loads(Path("ab.json").read_text())
     assert [case["verdict"] for case in document["cases"]] == ["same", "slower", "slower", "failed"]
     assert ["intermittent" in case["note"] for case in document["cases"]] == [False, False, True, False]
+    sleeper = document["cases"][1]
+    assert sleeper["new_seconds"] > 0.0005 > sleeper["base_seconds"]
     assert (result.exit_code, document["paired"]) == (1, True)
     assert all(2 <= case["processes"] <= 12 for case in document["cases"][:2])
     cli("compare", document["base"]["path"], document["new"]["path"], "--threshold", "100%", "--json", "later.json")
     assert json.loads(Path("later.json").read_text()) == document
     assert not multiprocessing.active_children()
-    assert not [own for own in psutil.Process().children() if "boot.py" in " ".join(own.cmdline())]
+    assert not [child for child in psutil.Process().children() if "boot.py" in " ".join(child.cmdline())]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="workers are paused only on Linux")
@@ -98,36 +92,14 @@ def test_bad_calls(cli, words, message):
     assert (result.exit_code, message in result.stderr) == (2, True)
 
 
-def test_selfcheck_reports_both_kinds_of_comparison(cli, monkeypatch):
-    suite = Suite([], {}, selfcheck_cases=[{"op": "embedding", "rows": 100, "lookups": 8}])
-    monkeypatch.setattr("bagbench.workflows.selfcheck.suites", lambda: [suite])
-    monkeypatch.setattr("bagbench.workflows.selfcheck._PLANTED", (0.0, 0.0, 0.0, 30.0))  # No noise can hide that.
-    result = cli("selfcheck", "--budget", "1s")
-    assert result.exit_code == 0
-    assert result.stdout.startswith("Smallest slowdown reliably caught: 3000% paired")
-    assert [line.count(" of 3") for line in result.stdout.splitlines() if line.startswith("false alarms")] == [2]
-
-
-def test_the_smallest_slowdown_needs_every_larger_one_caught_too():
-    assert Resolution(Counter(), {0.02: (5, 5), 0.05: (2, 5), 0.1: (4, 5), 0.3: (5, 5)}).smallest_caught == 0.1
-    assert Resolution(Counter(), {0.1: (5, 5), 0.3: (0, 5)}).smallest_caught is None
-
-
-def test_the_gpu_clock_check_can_fail():
-    checks = [
-        ClockCheck("a", 1.05, 1.0),
-        ClockCheck("b", 1.5, 1.0),
-        ClockCheck("c", 1.0, 0.0),
-        ClockCheck("d", problem="x"),
-    ]
-    assert [check.agrees for check in checks] == [True, False, False, False]
-
-
 THREE = DATA / "failing" / "three.toml"
 
 
 def test_a_sleeping_case_on_a_slow_import_is_confirmed_and_starves_nobody(cli, tmp_path):
-    """The budget is less than one import, and less than one turn of the sleeping case."""
+    """The budget is less than one import, and less than one turn of the sleeping case.
+
+    The test is about sharing out that budget, so its wide threshold lets a few noisy turns decide each case.
+    """
     new = planted_build(tmp_path / "new", 'if options["mode"] == "max": time.sleep(0.05)')
     cases, machine = load_sweep(str(THREE)).cases, describe_machine()
     for night, slowdown in enumerate([1.0, 30.0]):

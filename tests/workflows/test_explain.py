@@ -81,9 +81,9 @@ def test_the_exit_status_covers_timing_and_profiling(timed, profiled, status):
     if timed != "measured":
         new.outcomes[cases[1].id].give_up(timed, "there is no device here")
     problems = {cases[1].id: Outcome(cases[1], profiled, "planted")} if profiled else {}
-    found = Explanation(of_comparison(Comparison(base, new, Thresholds())), {}, problems, (base.environment,) * 2)
-    assert (found.exit_status, json.loads(to_json(found))["exit_status"]) == (status, status)
-    assert (cases[1].id in to_terminal(outline(found, for_tracker=False))) == (status != 0)
+    explanation = Explanation(of_comparison(Comparison(base, new, Thresholds())), {}, problems, (base.environment,) * 2)
+    assert (explanation.exit_status, json.loads(to_json(explanation))["exit_status"]) == (status, status)
+    assert (cases[1].id in to_terminal(outline(explanation, for_tracker=False))) == (status != 0)
 
 
 def test_contributions_follow_each_turn_through_a_wandering_machine():

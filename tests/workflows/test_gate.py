@@ -187,13 +187,14 @@ def test_a_bad_file_of_accepted_changes(gate, text, message):
 def side_by_side(monkeypatch):
     """Sets what the confirmation finds: a slowdown, or an error to raise."""
 
-    def plant(found, **options):
+    def plant(slowdown_or_error, **options):
         def measure_pair(sweep, sides, settings, thresholds, *_):
             assert [case["rows"] for case in sweep.cases] == [20]
-            if isinstance(found, Exception):
-                raise found
+            if isinstance(slowdown_or_error, Exception):
+                raise slowdown_or_error
             runs = (
-                simulated_night(sweep.cases, n, slower(f), pairing="p", **options) for n, f in ((0, 1), (16, found))
+                simulated_night(sweep.cases, n, slower(f), pairing="p", **options)
+                for n, f in ((0, 1), (16, slowdown_or_error))
             )
             return Comparison(*runs, thresholds)
 

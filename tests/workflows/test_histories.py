@@ -139,8 +139,11 @@ def test_a_run_without_cuda_cases_joins_its_own_host_and_never_bridges_two_gpus(
         change_environment(simulated_night(CASES, night), host=host, gpus=gpus)
         for night, (host, gpus) in enumerate(machines)
     ]
-    found = group_into_series(map(whole_snapshot, runs))
-    assert [[shot.environment.host for shot in series.snapshots] for series in found] == [["h", "h", "new"], ["a", "a"]]
+    groups = group_into_series(map(whole_snapshot, runs))
+    assert [[shot.environment.host for shot in series.snapshots] for series in groups] == [
+        ["h", "h", "new"],
+        ["a", "a"],
+    ]
 
 
 def test_a_quota_and_rocm_are_warned_of_and_shown_but_split_no_history(tmp_path):
@@ -259,7 +262,7 @@ def test_a_large_history_is_read_on_several_cores_with_the_same_result(cli, tmp_
     monkeypatch.setattr("bagbench.workflows.archive_reading.ranked_cores", lambda: [0, 1])
     together = cli("report", "runs", DATA / "failing" / "plain-history", "--html", "together.html")
     assert "cut.json" in alone.stderr and "slower" in alone.stdout
-    assert [own.replace("together", "alone") for own in (together.stdout, together.stderr)] == [
+    assert [text.replace("together", "alone") for text in (together.stdout, together.stderr)] == [
         alone.stdout,
         alone.stderr,
     ]

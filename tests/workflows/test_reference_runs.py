@@ -78,8 +78,8 @@ def test_merged_shards_keep_their_references_in_whatever_order_they_were_given(c
     merged = read_run(Path("run.json"))
     for part in parts:
         for reference in part.references:
-            (kept,) = (own for own in merged.references if own.environment.torch == reference.environment.torch)
-            assert all(kept.outcomes[name].samples == own.samples for name, own in reference.outcomes.items())
+            (kept,) = (run for run in merged.references if run.environment.torch == reference.environment.torch)
+            assert all(kept.outcomes[name].samples == outcome.samples for name, outcome in reference.outcomes.items())
 
 
 @pytest.mark.parametrize("other", [(), ("2.13.0",)])
@@ -123,8 +123,10 @@ def test_a_damaged_reference_is_refused_by_its_file(cli, tmp_path, damage):
 def test_only_a_noisy_ratio_gets_more_passes_however_large_another_is(passes, planned):
     run, ids = night(0, slowdown=slow(3), cases=CASES[:3]), [case.id for case in CASES[:3]]
     for case_id in (ids[0], ids[2]):
-        for own, other in zip(*(side.outcomes[case_id].replicates for side in (run, *run.references)), strict=True):
-            own.samples = [(3 if case_id == ids[0] else 1) * sample for sample in other.samples]
+        for replicate, other in zip(
+            *(side.outcomes[case_id].replicates for side in (run, *run.references)), strict=True
+        ):
+            replicate.samples = [(3 if case_id == ids[0] else 1) * sample for sample in other.samples]
     run.outcomes[ids[1]].replicates[0].samples = [1.0] * 8
     seen = Measurements(passes, ids, {}, 0.0)
     assert list(UntilPrecise(run, Settings(), True).next_pass(seen)) == [ids[place] for place in planned]
