@@ -62,9 +62,8 @@ def test_the_stated_rates_hold_for_two_runs():
     runs = [night(number, machine=1 + number % 3 / 4) for number in range(80)]
     trials = [compared(*pair).records for pair in zip(runs[::2], runs[1::2], strict=True)]
     assert sum(bool(alarms(verdicts)) for verdicts in trials) <= 2
-    assert sum(verdict.low < 1 < verdict.high for verdicts in trials for verdict in verdicts) >= 0.95 * len(
-        trials
-    ) * len(CASES)
+    covered = sum(verdict.low < 1 < verdict.high for verdicts in trials for verdict in verdicts)
+    assert covered >= 0.95 * len(trials) * len(CASES)
 
 
 @pytest.mark.parametrize("field", ["torch", "torch_commit", "torch_libraries", "python", "cuda"])

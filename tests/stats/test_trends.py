@@ -104,14 +104,8 @@ def test_the_baseline_is_the_fastest_level_in_the_window(levels, window, verdict
 @given(st.lists(st.floats(-1, 1).map(lambda level: round(level, 2)), min_size=2, max_size=40))
 def test_any_history_gets_a_finite_estimate_from_earlier_runs(levels):
     followed = trend(np.array(levels) - 9, 0.02)
-    assert (
-        0
-        <= followed.baseline.start
-        < followed.baseline.stop
-        <= followed.cause.start
-        < len(levels)
-        == len(followed.fitted)
-    )
+    assert 0 <= followed.baseline.start < followed.baseline.stop <= followed.cause.start < len(levels)
+    assert len(followed.fitted) == len(levels)
     assert np.isfinite(followed.estimate).all()
 
 

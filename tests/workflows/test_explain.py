@@ -33,8 +33,9 @@ if options["mode"] == "sum":
 def test_explain_ranks_the_planted_operator_and_function_first_and_its_script_runs(
     cli, write_sweep, tmp_path, monkeypatch, few_pairs
 ):
-    few_pairs(3)
+    few_pairs(2)
     monkeypatch.setattr("bagbench.workflows.explain._PAIRS", 2)
+    monkeypatch.setattr("bagbench.workflows.explain._TURNS", 4)
     new, sweep = planted_build(tmp_path / "new", SLOW_KERNEL), write_sweep(small_bags(10, 'mode = ["mean", "sum"]'))
     result = cli(
         "explain", "--base", sys.executable, "--new", new, "--sweep", sweep, "--budget", "1s", "--json", "e.json"

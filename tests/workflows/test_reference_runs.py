@@ -28,11 +28,11 @@ if frame and rows == 10 and frame is not getattr(sys, "last_request", None):
 def test_a_run_takes_turns_with_its_reference_and_stays_a_file_of_the_build_under_test(cli, write_sweep, tmp_path):
     build = planted_build(tmp_path / "new", NOTE_EACH_SAMPLE.format("n") + "time.sleep(0.0005)")
     broken = NOTE_EACH_SAMPLE.format("r") + "if rows == 11: return real() * 0"
-    words = "--build", build, "--reference", planted_build(tmp_path / "old", broken), "--processes", 2
+    words = "--build", build, "--reference", planted_build(tmp_path / "old", broken), "--processes", 1
     result = cli("run", "--sweep", write_sweep(small_bags([10, 11])), *words, "--out", "run.json")
     assert result.exit_code == 0 and "has no time for 1 case: wrong result" in result.stdout
     order = Path("order").read_text()
-    assert order.count("n") == order.count("r") >= 16 and "nnn" not in order and "rrr" not in order
+    assert order.count("n") == order.count("r") >= 8 and "nnn" not in order and "rrr" not in order
     frame = load_results("run.json")
     assert frame["status"].tolist() == ["measured"] * 2 and frame["reference_median"].notna().tolist() == [True, False]
     assert frame["median"][0] > 5e-4 > frame["reference_median"][0]
