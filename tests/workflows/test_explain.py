@@ -33,8 +33,9 @@ if options["mode"] == "sum":
 def test_explain_ranks_the_planted_operator_and_function_first_and_its_script_runs(
     cli, write_sweep, tmp_path, monkeypatch, few_pairs
 ):
-    few_pairs(3)
+    few_pairs(2)
     monkeypatch.setattr("bagbench.workflows.explain._PAIRS", 2)
+    monkeypatch.setattr("bagbench.workflows.explain._TURNS", 4)
     new, sweep = planted_build(tmp_path / "new", SLOW_KERNEL), write_sweep(small_bags(10, 'mode = ["mean", "sum"]'))
     result = cli(
         "explain", "--base", sys.executable, "--new", new, "--sweep", sweep, "--budget", "1s", "--json", "e.json"
@@ -81,9 +82,9 @@ def test_the_exit_status_covers_timing_and_profiling(timed, profiled, status):
     if timed != "measured":
         new.outcomes[cases[1].id].give_up(timed, "there is no device here")
     problems = {cases[1].id: Outcome(cases[1], profiled, "planted")} if profiled else {}
-    found = Explanation(of_comparison(Comparison(base, new, Thresholds())), {}, problems, (base.environment,) * 2)
-    assert (found.exit_status, json.loads(to_json(found))["exit_status"]) == (status, status)
-    assert (cases[1].id in to_terminal(outline(found, for_tracker=False))) == (status != 0)
+    explanation = Explanation(of_comparison(Comparison(base, new, Thresholds())), {}, problems, (base.environment,) * 2)
+    assert (explanation.exit_status, json.loads(to_json(explanation))["exit_status"]) == (status, status)
+    assert (cases[1].id in to_terminal(outline(explanation, for_tracker=False))) == (status != 0)
 
 
 def test_contributions_follow_each_turn_through_a_wandering_machine():

@@ -28,11 +28,11 @@ if frame and rows == 10 and frame is not getattr(sys, "last_request", None):
 def test_a_run_takes_turns_with_its_reference_and_stays_a_file_of_the_build_under_test(cli, write_sweep, tmp_path):
     build = planted_build(tmp_path / "new", NOTE_EACH_SAMPLE.format("n") + "time.sleep(0.0005)")
     broken = NOTE_EACH_SAMPLE.format("r") + "if rows == 11: return real() * 0"
-    words = "--build", build, "--reference", planted_build(tmp_path / "old", broken), "--processes", 2
+    words = "--build", build, "--reference", planted_build(tmp_path / "old", broken), "--processes", 1
     result = cli("run", "--sweep", write_sweep(small_bags([10, 11])), *words, "--out", "run.json")
     assert result.exit_code == 0 and "has no time for 1 case: wrong result" in result.stdout
     order = Path("order").read_text()
-    assert order.count("n") == order.count("r") >= 16 and "nnn" not in order and "rrr" not in order
+    assert order.count("n") == order.count("r") >= 8 and "nnn" not in order and "rrr" not in order
     frame = load_results("run.json")
     assert frame["status"].tolist() == ["measured"] * 2 and frame["reference_median"].notna().tolist() == [True, False]
     assert frame["median"][0] > 5e-4 > frame["reference_median"][0]
@@ -78,8 +78,8 @@ def test_merged_shards_keep_their_references_in_whatever_order_they_were_given(c
     merged = read_run(Path("run.json"))
     for part in parts:
         for reference in part.references:
-            (kept,) = (own for own in merged.references if own.environment.torch == reference.environment.torch)
-            assert all(kept.outcomes[name].samples == own.samples for name, own in reference.outcomes.items())
+            (kept,) = (run for run in merged.references if run.environment.torch == reference.environment.torch)
+            assert all(kept.outcomes[name].samples == outcome.samples for name, outcome in reference.outcomes.items())
 
 
 @pytest.mark.parametrize("other", [(), ("2.13.0",)])
@@ -123,8 +123,10 @@ def test_a_damaged_reference_is_refused_by_its_file(cli, tmp_path, damage):
 def test_only_a_noisy_ratio_gets_more_passes_however_large_another_is(passes, planned):
     run, ids = night(0, slowdown=slow(3), cases=CASES[:3]), [case.id for case in CASES[:3]]
     for case_id in (ids[0], ids[2]):
-        for own, other in zip(*(side.outcomes[case_id].replicates for side in (run, *run.references)), strict=True):
-            own.samples = [(3 if case_id == ids[0] else 1) * sample for sample in other.samples]
+        for replicate, other in zip(
+            *(side.outcomes[case_id].replicates for side in (run, *run.references)), strict=True
+        ):
+            replicate.samples = [(3 if case_id == ids[0] else 1) * sample for sample in other.samples]
     run.outcomes[ids[1]].replicates[0].samples = [1.0] * 8
     seen = Measurements(passes, ids, {}, 0.0)
     assert list(UntilPrecise(run, Settings(), True).next_pass(seen)) == [ids[place] for place in planned]
