@@ -56,7 +56,6 @@ WITHOUT = {
         "the drift of stalls": {"bagbench.stats.stored.STALL_DRIFT": 0},
         "the lasting slope": {"bagbench.stats.stored.LASTING_SLOPE": 0},
         "its spread": {"bagbench.stats.stored.lasting_spread": lambda noise: 0},
-        "the other cases' scatter": {"bagbench.stats.stored._FEWEST_TO_BORROW_FROM": math.inf},
     },
 }
 

@@ -17,8 +17,8 @@ from bagbench.model.case import Case
 from bagbench.model.samples import Replicate
 from bagbench.model.verdict import Kind
 from bagbench.stats.intervals import ERROR_RATE, FEWEST_PAIRS, judge
-from bagbench.stats.model import PROCESS_NOISE, Estimate, Readings, combine
-from bagbench.stats.stored import stored_estimate, with_moderated_errors
+from bagbench.stats.model import PROCESS_NOISE, Estimate, Readings, combine, moderated
+from bagbench.stats.stored import stored_estimate
 from bagbench.stats.turns import by_process, family_ratios, flattened, mean_ratios, typical_ratios
 
 CASES = 40
@@ -138,7 +138,7 @@ def stored_sweep(random, truth, machine, lasting=0.0):
             times = np.exp(change + slope * levels + random.normal(0, 0.01) + random.normal(0, noise, 6))
             sides.append([Replicate(n, [times[n]], {"calls": math.exp(levels[n])}) for n in range(6)])
         estimates.append(stored_estimate(*sides, ["calls"], run_shift=math.log(machine)))
-    return judge(with_moderated_errors(estimates), np.full(CASES, 0.05), sequential=False)
+    return judge(estimates, np.full(CASES, 0.05), sequential=False)
 
 
 @pytest.mark.parametrize(("machine", "lasting"), [(1.0, 0), (1.8, 0), (1.25, 0.4)])
@@ -234,6 +234,6 @@ def test_a_noisy_case_gets_more_turns():
 
 
 def test_borrowing_adds_dof_but_never_shrinks_a_noisy_cases_error():
-    errors = [*np.random.default_rng(6).uniform(0.02, 0.03, 39), 0.2]
-    moderated = with_moderated_errors([Estimate(0.0, error, 9) for error in errors])
-    assert all(after.dof > 9 and after.error >= before for after, before in zip(moderated, errors, strict=True))
+    scales = np.append(np.random.default_rng(6).uniform(0.5, 1.5, 39), 20)
+    borrowed, dof = moderated(scales, np.full(40, 3.0))
+    assert (dof > 3).all() and (borrowed >= scales).all() and borrowed[-1] == 20

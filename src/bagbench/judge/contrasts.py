@@ -19,7 +19,7 @@ from bagbench.stats import turns
 from bagbench.stats.intervals import judge_each
 from bagbench.stats.load import Load, doubt_from_load
 from bagbench.stats.model import Estimate, combine
-from bagbench.stats.stored import stored_estimate, with_moderated_errors
+from bagbench.stats.stored import stored_estimate
 
 Row = dict[Value, Outcome]  # The keys are one axis's values, with the baseline's first.
 
@@ -90,9 +90,7 @@ def _estimates(run: Run, pairs: Sequence[tuple[Outcome, Outcome]]) -> list[Estim
     for place, (first, second) in enumerate(pairs):
         if were_alternated(first, second) and (samples := turns.by_process(first.replicates, second.replicates)):
             in_turns[place] = samples
-    apart = [place for place in range(len(pairs)) if place not in in_turns]
-    of_those_apart = with_moderated_errors([_apart(run, *pairs[place]) for place in apart])
-    estimates = dict(zip(apart, of_those_apart, strict=True))
+    estimates = {place: _apart(run, *pair) for place, pair in enumerate(pairs) if place not in in_turns}
     if in_turns:
         combined = combine(turns.family_ratios(*turns.flattened(list(in_turns.values()))))
         estimates |= {place: combined.of_case(number) for number, place in enumerate(in_turns)}

@@ -197,9 +197,6 @@ def _by_times(base: Run, new: Run, cases: Mapping[str, Sides], ids: Sequence[str
         case = cases[case_id]
         shards = case.base.shard, case.new.shard
         evidence[case_id] = _of_times(base, new, case, yardsticks[shards], shifts[shards])
-    moderated = stored.with_moderated_errors([evidence[case_id].typical for case_id in ids])
-    for case_id, typical in zip(ids, moderated, strict=True):
-        evidence[case_id] = evidence[case_id]._replace(typical=typical)
     return evidence
 
 

@@ -71,21 +71,19 @@ def variances_of_values(squares: Floats, turns: Ints, processes: Ints) -> Floats
     return np.asarray(np.repeat(of_a_turn, processes) / turns)
 
 
-def moderated(variances: Floats, dof: Floats, least_usual: float = 0.0) -> tuple[Floats, Floats]:
-    """Pull each variance towards the usual one of all cases, and return it with its degrees of freedom.
+def moderated(scales: Floats, dof: Floats) -> tuple[Floats, Floats]:
+    """Pull each scale towards the usual one of all cases, which is at least 1. Return it with its degrees of freedom.
 
-    A noisy case keeps its own, larger variance, since some cases are noisy by nature.
+    A noisy case keeps its own, larger scale, since some cases are noisy by nature.
     """
-    is_known = (dof > 0) & (variances > 0)
-    usual = least_usual
+    is_known = (dof > 0) & (scales > 0)
+    usual = 1.0
     if is_known.sum() >= _FEWEST_TO_SHOW_THE_USUAL:
         # An estimated variance lies below the true one more often than above it.
         median_shares = chdtri(dof[is_known], 0.5) / dof[is_known]
-        usual = max(usual, float(np.median(variances[is_known] / median_shares)))
-    if not usual:
-        return variances, dof
-    pooled = (_PRIOR_DOF * usual + dof * variances) / (_PRIOR_DOF + dof)
-    return np.maximum(pooled, variances), dof + _PRIOR_DOF
+        usual = max(usual, float(np.median(scales[is_known] / median_shares)))
+    pooled = (_PRIOR_DOF * usual + dof * scales) / (_PRIOR_DOF + dof)
+    return np.maximum(pooled, scales), dof + _PRIOR_DOF
 
 
 def combine(readings: Readings) -> Estimates:
@@ -95,7 +93,7 @@ def combine(readings: Readings) -> Estimates:
     means = sums(weights * values, processes) / total_weights
     scatter = sums(weights * (values - np.repeat(means, processes)) ** 2, processes)
     dof_of_case = processes.astype(float) - 1
-    scales, dof = moderated(scatter / np.maximum(dof_of_case, 1), dof_of_case, least_usual=1.0)
+    scales, dof = moderated(scatter / np.maximum(dof_of_case, 1), dof_of_case)
     return Estimates(means, np.sqrt(scales / total_weights), dof, processes)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from bagbench.model.samples import Replicate
 from bagbench.stats.groups import Floats, Values
-from bagbench.stats.model import Estimate, moderated
+from bagbench.stats.model import Estimate
 
 # Each drift is a part of R's standard deviation. scripts/ablation.py shows what removing one would cost.
 RATIO_DRIFT = 0.005
@@ -24,7 +24,6 @@ LEAST_DRIFT = 0.01
 DRIFT_PER_NOISE = 0.3  # A share of the noise between processes does not average out.
 BLIND_DRIFT = 0.05  # A guess, for what was not measured: other hardware, no yardstick, or a lone pair's luck.
 STALL_DRIFT = 0.05  # Stalls that no worker can see lift the mean of one run and not that of another.
-_FEWEST_TO_BORROW_FROM = 20  # Stored cases differ tenfold in their noise, so a few noisy ones must not speak for all.
 
 # The mean and the spread of the slope over the cases of scripts/forty.toml.
 USUAL_SLOPE = 0.65
@@ -121,16 +120,3 @@ def stored_estimate(
     else:
         drift = BLIND_DRIFT**2 + noise
     return Estimate(change - slope * shift, math.sqrt(variance), dof, math.sqrt(drift), units)
-
-
-def with_moderated_errors(estimates: Sequence[Estimate]) -> list[Estimate]:
-    """Nothing is known beforehand of a machine's noise between processes, so only the other cases can tell."""
-    if sum(estimate.error > 0 for estimate in estimates) < _FEWEST_TO_BORROW_FROM:
-        return list(estimates)
-    variances = np.array([estimate.error**2 for estimate in estimates], dtype=np.float64)
-    dofs = np.array([estimate.dof for estimate in estimates], dtype=np.float64)
-    variances, dofs = moderated(variances, dofs)
-    return [
-        estimate._replace(error=math.sqrt(variance), dof=float(dof))
-        for estimate, variance, dof in zip(estimates, variances, dofs, strict=True)
-    ]
