@@ -47,6 +47,14 @@ def outside_xdist():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_extensions_folder(tmp_path_factory):
+    """Each file of a user's gets a folder for its extensions, which would otherwise pile up in the home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path_factory.mktemp("extensions")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def fork_server(outside_xdist):
     forking.start_server()

@@ -17,7 +17,7 @@ def _decimals_for_three_digits(number: float) -> int:
 
 
 def _scaled(value: float, units: Sequence[tuple[float, str]]) -> str:
-    """Use the largest unit in which the value rounds to at least 1.00, or else the smallest."""
+    """Go on to a larger unit where three digits of the smaller one would read 1,000."""
     fitting = [(size, symbol) for size, symbol in units if abs(value) >= 0.9995 * size]
     size, symbol = fitting[0] if fitting else units[-1]
     scaled = value / size
@@ -71,6 +71,7 @@ def format_ratio(ratio: float) -> str:
 
 
 def _refuse_ambiguous_percentage(raw: str) -> None:
+    """In 1,500% or 1.000%, the separator could mark decimals or thousands."""
     grouped = re.fullmatch(r"\+?([1-9][0-9]{0,2})(,[0-9]{3}|\.000)\s*%", raw.strip())
     if not grouped:
         return

@@ -9,9 +9,11 @@ from support.own_code import kernel
 
 FOLDER_OF_EXTENSIONS = """
 import os, pathlib, sys
+from unittest import mock
+version = mock.Mock(git_version=None)  # The real torch would take seconds to import.
+sys.modules["torch"] = mock.Mock(__file__="torch", __version__=sys.argv[2], version=version)
+sys.modules["torch._functorch.config"] = mock.Mock()
 from bagbench.engine.worker import compilers
-import torch
-torch.__version__ = sys.argv[2]
 compilers.before_import(pathlib.Path(sys.argv[1]))
 print(os.environ["TORCH_EXTENSIONS_DIR"], flush=True)
 sys.stdin.read()
@@ -44,12 +46,12 @@ def test_each_build_has_its_own_folder_and_only_a_dead_compilations_lock_is_clea
     lock.parent.mkdir(parents=True)
     lock.touch()
     beside, same_folder = start("1")
-    assert (same_folder, folder.parent, lock.exists()) == (folder, tmp_path, True)
+    other_build, other_folder = start("2")
+    assert (same_folder, folder.parent, other_folder != folder, lock.exists()) == (folder, tmp_path, True, True)
     for worker in (compiling, beside):
         worker.communicate()
 
     after, _ = start("1")
-    after.communicate()
-    other_build, other_folder = start("2")
-    other_build.communicate()
-    assert (lock.exists(), other_folder != folder) == (False, True)
+    assert not lock.exists()
+    for worker in (after, other_build):
+        worker.communicate()

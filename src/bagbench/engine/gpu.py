@@ -37,7 +37,7 @@ def _handles() -> dict[str, Any]:
 
 
 def _uuid_of(gpu: Gpu) -> str | None:
-    """CUDA numbers GPUs in its own way, so only a UUID finds one among several. torch 2.4 tells none."""
+    """CUDA numbers GPUs in its own way, so only a UUID finds one among several. torch 2.4 reports no UUID."""
     known = list(_handles())
     if len(known) == 1 and (_count() == 1 or not gpu.uuid):
         return known[0]
@@ -81,4 +81,5 @@ def state_of(gpu: Gpu) -> dict[str, Any]:
 
 
 def named_by(device: str, gpus: Sequence[Gpu]) -> Gpu:
+    """Return the GPU that a device such as "cuda:1" stands for."""
     return gpus[int(device.partition(":")[2] or 0)]

@@ -39,7 +39,7 @@ class Keeper:
         return self._near_cores[place * count : (place + 1) * count]
 
     def places_for(self, count: int) -> int:
-        """Return how many workers can each have `count` cores. Memory that is touched from afar may stay there."""
+        """Return how many workers can each have `count` cores near the first. A far core would get far memory."""
         return max(len(self._near_cores) // count, 1)
 
     def start(self, now: Sequence[Subject], soon: Sequence[Subject] = (), next_passes: Sequence[Subject] = ()) -> None:
@@ -60,7 +60,7 @@ class Keeper:
             pool.launch(keys, later_keys, at_once)
         for pool in pools:
             pool.await_ready()
-        # With one variant, building and checking leave a core idle, on which the next pass's workers can import torch.
+        # With more cores than variants, building and checking leave one idle for the next pass's workers to start on.
         has_idle_core = len(self.cores) > len(self.pools) and sys.platform == "linux"
         if soon and next_passes and has_idle_core:
             for pool in pools:
@@ -69,6 +69,7 @@ class Keeper:
         self.startup_seconds += time.perf_counter() - start
 
     def let_spares_start(self, may_run: bool) -> None:
+        """Stop or resume the workers that are starting for later passes. Each request to a worker decides anew."""
         for pool in self.pools:
             pool.let_spares_start(may_run)
 

@@ -1,4 +1,4 @@
-"""A reference never changes, so its own times show the health of the machine. Times are natural logarithms here."""
+"""A reference build never changes, so its own times show the health of the machine. Times are natural logarithms here."""
 
 import math
 import warnings
@@ -14,7 +14,7 @@ _LEAST_WITHOUT_NOISE = math.log1p(0.10)  # For runs that are too few to show the
 _DEVIATIONS = 3
 _SHARE_OF_CASES = 0.25
 _FEWEST_FOR_NOISE = 4
-_JUMP_PER_DEVIATION = 0.954  # The median difference between two draws of a standard normal law.
+_JUMP_PER_DEVIATION = 0.954  # The median difference between two draws of a standard normal distribution.
 
 
 class MachineChange(NamedTuple):
@@ -50,7 +50,9 @@ def machine_change(times: Floats) -> MachineChange | None:
     past = times[:-1]
     shifts = times - _median(past, axis=0)
     least = _least_shifts(past)
-    has_moved = max(shifts[-1] > least, shifts[-1] < -least, key=np.count_nonzero)
+    is_slower = shifts[-1] > least
+    is_faster = shifts[-1] < -least
+    has_moved = is_slower if is_slower.sum() >= is_faster.sum() else is_faster
     moved = int(np.count_nonzero(has_moved))
     cases = int(np.count_nonzero(~np.isnan(shifts[-1])))
     if moved == 0 or moved < _SHARE_OF_CASES * cases:

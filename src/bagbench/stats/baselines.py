@@ -5,7 +5,7 @@ The first of these rules that applies decides:
 1. A history that keeps switching between two levels is set against its latest runs at the faster one.
 2. One or two clearly faster runs, just before the end, are a baseline for as many runs as they lasted.
 3. A slow last level is set against the fastest level in the window, so it never becomes the baseline by lasting.
-4. A fast last level is set against the window's first level, since undoing a slowdown is no gain.
+4. A fast last level is set against the window's first level of three runs or more, since undoing a slowdown is no gain.
 5. Otherwise the last run alone is set against the fastest level.
 """
 
@@ -69,6 +69,7 @@ def _against_lost_gain(history: RunLevels, usual: range, limit: float) -> Agains
         before = range(usual.start, min(usual.stop, fast.start))
         slowest_fast_run = history.measured[fast.start : fast.stop].max()
         gain = history.contrast(before, fast, with_outliers=True)
+        # Each fast run must show at least half of their mean gain, or one outlier could make two runs look fast.
         is_gain = slowest_fast_run < history.level(before) + min(-limit, gain.change / 2)
         is_lost = history.measured[after.start :].min() > slowest_fast_run + limit
         if is_gain and is_lost and history.significance(gain, fast_runs) > 1:
@@ -110,14 +111,14 @@ def _speed_up(
 def against_baseline(
     history: RunLevels, segments: list[range], steps: list[ChangePoint], first: int, limit: float
 ) -> AgainstBaseline:
-    """The window begins at run `first`, and `limit` is the threshold."""
+    """The window begins at run `first`, and `limit` is the smallest change that matters."""
     last = history.last
     last_level = segments[-1]
     in_window = [runs for runs in segments if runs.stop > first and runs.start < last]
-    earlier = [range(runs.start, min(runs.stop, last)) for runs in in_window]
-    settled = [runs for runs in earlier if len(runs) >= _SHORTEST_BASELINE]
-    fastest = min([earlier[0], *settled], key=history.level)
-    past = [runs for runs in earlier if runs.stop <= last_level.start]
+    before_last_run = [range(runs.start, min(runs.stop, last)) for runs in in_window]
+    settled = [runs for runs in before_last_run if len(runs) >= _SHORTEST_BASELINE]
+    fastest = min([before_last_run[0], *settled], key=history.level)
+    past = [runs for runs in before_last_run if runs.stop <= last_level.start]
     last_run = history.contrast(fastest, range(last, last + 1))
     return (
         _against_fast_state(history, first, limit)

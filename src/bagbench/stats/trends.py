@@ -32,6 +32,7 @@ class Trend:
 def _notable_changes(steps: list[ChangePoint], limit: float) -> list[ChangePoint]:
     """Return the large steps, and as a creep the last small ones if they go one way and add up."""
     changes = [step for step in steps if abs(step.size) > limit]
+    # The newest step comes first in this list.
     small = list(takewhile(lambda step: abs(step.size) <= limit and step.size * steps[-1].size > 0, reversed(steps)))
     total = sum(step.size for step in small)
     if abs(total) > limit:
@@ -40,14 +41,14 @@ def _notable_changes(steps: list[ChangePoint], limit: float) -> list[ChangePoint
 
 
 def follow(series: Runs, limit: float, cases: int, window: int) -> Trend:
-    """`limit` is the threshold, `cases` the number that are followed at once, and `window` a number of runs."""
+    """`limit` is the smallest change that matters. `cases` are followed at once, and look `window` runs back."""
     history = RunLevels(series, cases)
     window_start = max(0, history.last - window)
     segments = history.segments()
     fitted = np.concatenate([np.full(len(runs), history.level(runs)) for runs in segments])
     steps = [ChangePoint(runs.start, float(fitted[runs.start] - fitted[runs.start - 1])) for runs in segments[1:]]
     changes = _notable_changes(steps, limit) if len(fitted) >= _FEWEST_FOR_A_TREND else []
-    present = against_baseline(history, segments, steps, window_start, limit)
+    ending = against_baseline(history, segments, steps, window_start, limit)
 
     # A creep over the whole history is tried first, and then one within the window.
     for first in sorted({0, window_start}):
@@ -57,8 +58,8 @@ def follow(series: Runs, limit: float, cases: int, window: int) -> Trend:
         fitted = np.concatenate([fitted[:first], creep.line])
         cause = ChangePoint(creep.start, creep.estimate.change, is_creep=True)
         changes = [*(step for step in steps if abs(step.size) > limit and step.start <= first), cause]
-        would_hide_a_slowdown = cause.size <= 0 and present.estimate.change > limit
+        would_hide_a_slowdown = cause.size <= 0 and ending.estimate.change > limit
         if not would_hide_a_slowdown:
-            present = AgainstBaseline(creep.estimate, range(first, creep.start), cause)
+            ending = AgainstBaseline(creep.estimate, range(first, creep.start), cause)
         break
-    return Trend(fitted, math.sqrt(history.variance), changes, *present)
+    return Trend(fitted, math.sqrt(history.variance), changes, *ending)

@@ -40,7 +40,7 @@ class SampleAudit:
         sample = [self._auditor.call(number) for number in self._next_numbers(calls)]
         start = CpuUse.now()
         self._take_sample(sample)
-        return CpuUse.now().since(start).excess(threads)
+        return CpuUse.now().since(start).describe_overuse(threads)
 
     def _require_threads(self, calls: int, threads: int) -> None:
         excess = self._excess_threads(calls, threads)

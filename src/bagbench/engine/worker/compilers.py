@@ -15,24 +15,25 @@ _EXTENSIONS = "TORCH_EXTENSIONS_DIR"
 
 @cache
 def _extensions_root() -> Path:
-    """Return the folder that torch itself would use."""
+    """Return the folder that torch itself would use. It is cached, since `before_import` changes the variable."""
     caches = os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()
     return Path(os.environ.get(_EXTENSIONS) or Path(caches, "torch_extensions"))
 
 
-def _clear_stale_locks(folder: Path, source: Path) -> None:
-    """torch waits for ever on the lock file of a compilation that was killed.
+def _claim(folder: Path) -> None:
+    """Clear the lock files of killed compilations, on which torch would wait for ever.
 
-    Every worker holds a shared lock on the user's file for as long as it lives. A worker that can lock the file alone
-    therefore knows that nobody is compiling it.
+    Every worker holds a shared lock on its folder, through a descriptor that stays open for as long as it lives. A
+    worker that can lock the folder alone therefore knows that nobody is compiling in it.
     """
     if sys.platform == "win32":
         return
     import fcntl
 
-    with suppress(OSError):  # Some network disks have no locks.
-        descriptor = os.open(source, os.O_RDONLY)
-        with suppress(BlockingIOError):
+    with suppress(OSError):  # A home may be read-only, and some network disks have no locks.
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY)
+        with suppress(OSError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             for lock in folder.glob("*/lock"):
                 lock.unlink()
@@ -52,7 +53,7 @@ def before_import(source: Path | None) -> None:
     key = repr((torch.__file__, torch.__version__, torch.version.git_version, sys.version, source))
     folder = _extensions_root() / f"bagbench-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
     os.environ[_EXTENSIONS] = str(folder)
-    _clear_stale_locks(folder, source)
+    _claim(folder)
 
 
 def hold_to_threads(threads: int) -> None:

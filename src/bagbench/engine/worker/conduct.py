@@ -13,10 +13,10 @@ from bagbench.engine.worker import clocks, core_time
 from bagbench.engine.worker.process_state import ProcessState
 from bagbench.model.operator import BrokenRule
 
-# All three are choices. Reading the clocks alone looks like a few microseconds of work elsewhere.
-_LEAST_SECONDS_ELSEWHERE = 20e-6
-_LARGEST_SHARE_ELSEWHERE = 0.15
-_CORES_SLACK = 1.25
+# All three are choices. "Elsewhere" is any thread or process but the calling thread.
+_LEAST_SECONDS_ELSEWHERE = 20e-6  # Reading the clocks alone looks like a few microseconds of work elsewhere.
+_LARGEST_SHARE_ELSEWHERE = 0.15  # The share of its CPU time that a case with one thread may spend elsewhere.
+_CORES_SLACK = 1.25  # The calls may keep this many times the case's cores busy.
 
 _TIMING_CODE = (time, clocks, clocks.CpuClock, clocks.CudaClock, core_time, core_time.CoreWatch)
 
@@ -37,7 +37,7 @@ class ClockSeal:
 
     def require_unbroken(self) -> None:
         for name, function in _timing_functions():
-            if function != self._functions.get(name, function):
+            if function != self._functions.get(name, function):  # A name that was added later times nothing.
                 raise BrokenRule(f"it replaces {name}, so no time of it can be trusted. Leave the clocks alone")
 
 
@@ -75,7 +75,7 @@ class CpuUse(NamedTuple):
     def since(self, start: "CpuUse") -> "CpuUse":
         return CpuUse(*(after - before for after, before in zip(self, start, strict=True)))
 
-    def excess(self, threads: int) -> str | None:
+    def describe_overuse(self, threads: int) -> str | None:
         """Say how the calls used more threads than the case has, if they did."""
         elsewhere = self.in_all - self.in_this_thread
         if elsewhere < _LEAST_SECONDS_ELSEWHERE:

@@ -31,7 +31,10 @@ class Spent(NamedTuple):
 
 
 class CoreWatch:
-    """Reading a clock can itself end a time slice, so every figure is an upper bound that such a wait cannot spoil."""
+    """A watch reads each thread's `schedstat`, which holds its nanoseconds of running and of waiting for a core.
+
+    Reading can itself end a time slice. The elapsed time is read first and last, so that it holds every wait.
+    """
 
     def __init__(self, all_threads: bool) -> None:
         main = str(os.getpid())
@@ -64,7 +67,7 @@ class CoreWatch:
         elapsed = perf_counter() - self._began
         if not waits:
             return Spent(elapsed, elapsed, elapsed, 0.0)
-        # The CPU time is that of all threads, so a kernel gains nothing by giving its core to a thread of its own.
+        # The CPU time is that of all threads, so the timed code cannot hide its work in a thread of its own.
         of_calls = max(elapsed - waits[0], cpu) if has_slept else cpu
         return Spent(elapsed, of_calls, cpu, sum(waits))
 

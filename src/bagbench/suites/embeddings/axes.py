@@ -1,4 +1,4 @@
-"""The operators share these axes. Their order is that of the ids, and may never change."""
+"""The operators share these axes. Their order is that in a case's id, and may never change."""
 
 from collections.abc import Sequence
 
@@ -47,6 +47,7 @@ AXES = {
     "grad_on_weights": Axis(boolean, False),
     "weighted_pooling": Axis(one_of("none", "fixed", "learned"), "none"),
     "optimizer": Axis(one_of("sgd", "adagrad", "rwsadagrad", "adam"), "sgd"),
+    # Only bucket_weighted has the next five.
     "boundaries": Axis(values.boundaries, 0),
     "max_score": Axis(whole_number(0, 2**22), 0),
     "categorical_limit": Axis(whole_number(1, 2**31 - 1), 1000),
@@ -109,8 +110,8 @@ _SPACES: dict[str, Sequence[Value]] = {
     **dict.fromkeys(("sparse", "coalesce", "inference", "frozen", "deterministic", "pooled", "hash_buckets"), _BOTH),
 }
 # A search starts from a case that is quick to check, and large enough that no size is a special one.
-_PLAIN = {"tables": 2, "rows": 100, "dim": 16, "lookups": 32, "bags": 8, "bag_size": 4, "batches": 4}
-AXES |= {name: AXES[name].exploring(space, _PLAIN.get(name)) for name, space in _SPACES.items()}
+_SEARCH_START = {"tables": 2, "rows": 100, "dim": 16, "lookups": 32, "bags": 8, "bag_size": 4, "batches": 4}
+AXES |= {name: AXES[name].exploring(space, _SEARCH_START.get(name)) for name, space in _SPACES.items()}
 
 _OF_EVERY_TABLE = (
     *("phase", "rows", "max_rows", "dim", "sparse", "inference", "dtype", "index_dtype", "distribution", "batches"),
@@ -121,6 +122,6 @@ ONE_TABLE_AXES = ("optimizer", "coalesce", "table_layout", "grad_layout")
 TORCH_FUNCTION_AXES = ("padding_idx", "padding_share", "max_norm", "scale_grad_by_freq", "api")
 
 
-def table_axes(*own: str) -> dict[str, Axis]:
-    """Return the axes that every table has, plus `own`, in the order of ids."""
-    return {name: axis for name, axis in AXES.items() if name in (*_OF_EVERY_TABLE, *own)}
+def table_axes(*further: str) -> dict[str, Axis]:
+    """Return the axes that every table has, plus `further`, in their order in a case's id."""
+    return {name: axis for name, axis in AXES.items() if name in (*_OF_EVERY_TABLE, *further)}

@@ -38,11 +38,9 @@ class Probe:
         Whole numbers are exact up to 2 / eps. A quarter of that allows for terms of 2 and for chance. A mean's
         terms are never exact, so it gets as few as keep its tolerance near 3%.
         """
-        return (
-            1
-            / torch.finfo(self.table.dtype).eps
-            / (32 if self.table.mode == "mean" or self.table.scales_by_frequency else 2)
-        )
+        exact_up_to = 2 / torch.finfo(self.table.dtype).eps
+        has_inexact_terms = self.table.mode == "mean" or self.table.scales_by_frequency
+        return exact_up_to / (64 if has_inexact_terms else 4)
 
     @property
     def _longest_bag(self) -> int:
@@ -52,15 +50,17 @@ class Probe:
     def _weight_density(self) -> float:
         """Return the share of non-zero weights. Only weights can thin out the lookups of one row within one bag."""
         weights = self.table.weights
-        return min(1.0, self._terms / self._longest_bag) if weights and not weights.entries else 1.0
+        has_weight_for_each_lookup = weights is not None and weights.entries is None
+        return min(1.0, self._terms / self._longest_bag) if has_weight_for_each_lookup else 1.0
 
     def densities(self, hottest_row: int, hottest_weight: int) -> list[float]:
         """Return the share of non-zero output gradients in each probe. The arguments count lookups in one batch."""
-        most = max(hottest_row * self.group * self._weight_density, hottest_weight * self.table.dim, 1)
-        densest = min(_DENSEST, torch.finfo(self.table.dtype).max / 4 / most)  # No sum may overflow float16.
-        span = max(1.0, densest * most / self._terms)
-        steps = math.ceil(math.log(span, _THINNING))
-        return [densest / span ** (step / max(steps, 1)) for step in range(steps + 1)]
+        most_terms = max(hottest_row * self.group * self._weight_density, hottest_weight * self.table.dim, 1)
+        densest = min(_DENSEST, torch.finfo(self.table.dtype).max / 4 / most_terms)  # No sum may overflow float16.
+        # The densities fall in a geometric series, down to one at which the hottest sum is exact.
+        total_thinning = max(1.0, densest * most_terms / self._terms)
+        steps = math.ceil(math.log(total_thinning, _THINNING))
+        return [densest / total_thinning ** (step / max(steps, 1)) for step in range(steps + 1)]
 
     def _scattered(self, shape: tuple[int, int], rows: Ints, density: float, largest: int) -> torch.Tensor:
         """Draw whole numbers, of which at least one is not zero. The non-zero ones lie in `rows`."""

@@ -37,7 +37,7 @@ class Expected:
         return Expected(self.values * factor, self.magnitude * np.abs(factor), self.terms + roundings, self.unit * unit)
 
     def summed_into(self, labels: Ints, size: int, skip_zeros: bool) -> "Expected":
-        """Add up the rows by label. Adding zero never rounds, so `skip_zeros` sharpens the bound, for a third sum."""
+        """Add up the rows by label. Adding zero never rounds, so `skip_zeros` sharpens the bound, at some cost."""
         if skip_zeros:
             terms = add_up((self.magnitude > 0).astype(np.float64), labels, size).astype(np.int64)
         else:
@@ -94,9 +94,8 @@ class PooledLookup:
         scale = self._counted * (1.0 if self.weights is None else self.weights)
         if self.mode == "mean":
             scale = scale / np.maximum(self._counted_lengths, 1)[self.bag]
-        return terms.scaled(
-            np.asarray(scale, dtype=np.float64)[:, None], unit=float(self.is_probe and self.mode != "mean")
-        )
+        has_whole_scales = self.is_probe and self.mode != "mean"
+        return terms.scaled(np.asarray(scale, dtype=np.float64)[:, None], unit=1.0 if has_whole_scales else 0.0)
 
     def _maxima(self, rows: Doubles) -> Doubles:
         return _reduce_runs(np.maximum, rows if self.padding is None else rows[self._counted], self._counted_lengths)

@@ -38,7 +38,7 @@ class Input:
         return all(is_same(rows, tile[: len(rows)]) for rows in self.matrix.split(len(tile)))
 
     def require_intact(self, what: str, random: np.random.Generator) -> None:
-        """Check the first repeat of the tile and one other. The reference takes its rows from the first."""
+        """Check the first repeat of the tile and a random one. The reference takes its rows from the first."""
         matrix = self.matrix
         period = len(self.tile)
         tile = None if self.is_updated else as_matrix(torch.from_numpy(self.tile)).to(matrix.dtype)
@@ -78,7 +78,7 @@ class Adam:
 @dataclass(frozen=True)
 class CheckedTable:
     table: Input
-    grad_output: Input  # The output must have the same form.
+    grad_output: Input  # The output must have the same shape, dtype and device.
     ids: Ints  # A row for each batch.
     lengths: Ints
     mode: str  # One of "sum", "mean", "max", or "copy" for a lookup without bags.
@@ -99,7 +99,7 @@ class CheckedTable:
 
     @property
     def dtype(self) -> torch.dtype:
-        """Return the least precise dtype in which the table's sums may be added."""
+        """Return the least precise dtype in which sums may be added. For a quantized table, that is the output's."""
         return (self.grad_output if self.unpack else self.table).tensor.dtype
 
     def require_intact(self, random: np.random.Generator) -> None:

@@ -1,4 +1,4 @@
-"""In Caffe2's BucketWeighted layer, each value selects one learned scalar."""
+"""In Caffe2's BucketWeighted layer, each score or id falls into a bucket, which has one learned weight."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -40,7 +40,7 @@ class _BucketWeighted(TableBenchmark):
     def footprint(self, case: Parameters) -> Footprint:
         lookups = lookup_count(spec_of(case))
         entries = vector_size(case)
-        # The bytes for each lookup and each entry are choices.
+        # The bytes for each lookup and each entry are rough allowances, and were not measured.
         of_buckets = Footprint(
             resident=16 * (lookups + entries),
             per_call=32 * lookups + 8 * entries,

@@ -17,9 +17,8 @@ def _devices_in_records(path: Path, records: list[dict[str, Any]], task: str | N
     if task is not None:
         fitting = [record for record in fitting if record.get("task", task) == task]
     if len(fitting) != 1:
-        raise InputError(
-            f"{path}: has {len(fitting)} placements for {task or 'a layer'} on {devices} devices. Keep one."
-        )
+        fix = "Keep one." if fitting else "Add one."
+        raise InputError(f"{path}: has {len(fitting)} placements for {task or 'a layer'} on {devices} devices. {fix}")
     return fitting[0].get("device_of")
 
 

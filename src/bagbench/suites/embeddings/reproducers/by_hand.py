@@ -1,4 +1,4 @@
-"""Writes the rivals of `timed/by_hand.py`, with only the steps that the case takes."""
+"""Writes source for the implementations in `timed/by_hand.py`, with only the steps that the case takes."""
 
 from bagbench.suites.embeddings.reproducers.source import Lines
 from bagbench.suites.embeddings.tables import Spec, row_count
@@ -50,6 +50,7 @@ def bags_by_hand(case: Spec, is_weighted: bool, has_last_offset: bool) -> tuple[
         lines.append("rows = rows * counted")
     summing, averaging = _sums_of_2d_ids(case) if case.get("input_2d") else _sums_by_offsets(case, has_last_offset)
     lines += summing
+    # A layer may have a mode for each table, which its script holds in `mode`. No such case has mode max.
     if isinstance(case.get("mode"), tuple):
         lines += ['if mode == "mean":', *(f"    {line}" for line in averaging)]
     elif case.get("mode") == "mean":

@@ -88,6 +88,7 @@ class LayerShard:
             torch.use_deterministic_algorithms(case["deterministic"])
         local = alone(case, self.table_numbers, device)
         self.local = CheckedLookups(local, ManyTables(local)) if self.table_numbers else None
+        # An empty tensor that needs a gradient keeps a rank without tables in the exchange of backward.
         self.anchor = torch.zeros(
             0, dtype=getattr(torch, case["dtype"]), device=device, requires_grad=not case["inference"]
         )
@@ -126,7 +127,7 @@ class LayerShard:
                 partial(torch.autograd.grad, output, learned, self.gradient, retain_graph=True) for output in outputs
             ]
         step = self.local.timed.layer.step if self.local else _step_without_tables
-        gradients = (self.gradient, -self.gradient)
+        gradients = (self.gradient, -self.gradient)  # The second half of the calls undoes the first.
         return [partial(step, forward, gradient) for gradient in gradients for forward in self.forwards]
 
     def run(self, call: int) -> object:

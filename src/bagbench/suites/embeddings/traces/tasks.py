@@ -63,6 +63,7 @@ def draw_tasks(tables: int, options: TaskOptions) -> tuple[list[int], list[Table
         half = tables // 2
         ratio = options.transfer_ratio
         train_pool = list(range(half))
+        # The share `ratio` of the test pool is tables that training never saw.
         test_pool = [*range(int(half * (1 - ratio))), *range(half, half + int((tables - half) * ratio))]
 
     def draw(pool: list[int]) -> TableNumbers:
@@ -96,6 +97,7 @@ def read_tasks(path: Path, wanted: int | None) -> dict[int, TableNumbers]:
     line_number = 1
     previous_start = 0
     note = None
+    # A task is a line that holds more than separators.
     for count, match in enumerate(re.finditer(r'[^,;"\s].*', text), 1):
         if wanted is None and count > MOST_TASKS:
             raise InputError(
@@ -126,7 +128,9 @@ def read_task(path: Path, number: int) -> TableNumbers:
 def _task(label: str, text: str) -> TableNumbers:
     words = [word[0] for word in islice(re.finditer(r'[^,;"\s]+', text), MOST_TABLES + 1)]
     if len(words) > MOST_TABLES:
-        raise InputError(f"{label} is too large: the limit is {MOST_TABLES:,} tables. Put a task a line.")
+        raise InputError(
+            f"{label} is too large: the limit is {MOST_TABLES:,} tables. Put each task on a line of its own."
+        )
     if not all(re.fullmatch(r"\d{1,9}", word) for word in words):
         raise InputError(f"{label} is not table numbers joined by commas.")
     return list(map(int, words))
@@ -167,5 +171,5 @@ def read_table_configs(path: Path) -> dict[int, TableConfig]:
             configs[number] = _table_config(table)
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise InputError(f"{path}: entry {place + 1} is no sound table ({cause}). {_REMEDY}") from None
+            raise InputError(f"{path}: entry {place + 1} is not a valid table ({cause}). {_REMEDY}") from None
     return dict(sorted(configs.items()))

@@ -15,12 +15,13 @@ from bagbench.suites.embeddings.timed.tensors import tiled
 def _unpack(packed: torch.Tensor, bits: int) -> torch.Tensor:
     """Decode packed rows. Each ends with its scale and its minimum: two float32 for 8 bits, two float16 for 4."""
     rows = packed.cpu().numpy()
-    tail, kind = (8, "<f4") if bits == 8 else (4, "<f2")
-    codes = rows[:, :-tail]
-    numbers = rows[:, -tail:].copy().view(kind).astype(np.float64)
+    trailer_bytes, float_type = (8, "<f4") if bits == 8 else (4, "<f2")
+    codes = rows[:, :-trailer_bytes]
+    trailer = rows[:, -trailer_bytes:].copy().view(float_type).astype(np.float64)
+    scale, minimum = np.hsplit(trailer, 2)
     if bits == 4:
         codes = np.stack([codes & 15, codes >> 4], axis=2).reshape(len(rows), 2 * codes.shape[1])
-    return torch.from_numpy(codes * numbers[:, :1] + numbers[:, 1:])
+    return torch.from_numpy(codes * scale + minimum)
 
 
 class QuantizedLayer(Layer):
@@ -43,10 +44,9 @@ class QuantizedLayer(Layer):
         tiles = [pack(torch.from_numpy(table.tile)) for table in spec.tables]
         for packed, table in zip(tiles, spec.tables, strict=True):
             step = np.ptp(table.tile, axis=1, keepdims=True) / (2**bits - 1)
-            if not (
-                np.abs(_unpack(packed, bits).numpy() - table.tile)
-                <= 0.6 * step + 2e-3 * np.abs(table.tile).max() + 1e-6
-            ).all():
+            # Beyond half a step, the slack allows for a scale and a minimum that are rounded to float16.
+            tolerance = 0.6 * step + 2e-3 * np.abs(table.tile).max() + 1e-6
+            if not (np.abs(_unpack(packed, bits).numpy() - table.tile) <= tolerance).all():
                 raise WrongResult("packing moved a value by more than half a step")
         self.tiles = [packed.numpy() for packed in tiles]
         self.unpack = partial(_unpack, bits=bits)
@@ -54,8 +54,8 @@ class QuantizedLayer(Layer):
             tiled(tile, table.rows, "uint8", table.device) for tile, table in zip(self.tiles, spec.tables, strict=True)
         ]
 
-    def _forward(self, ids: Tensors, lengths: Tensors, fixed: Tensors) -> list[torch.Tensor]:
-        weights = lookup_weights(self.row_weights, ids) if self.row_weights else fixed
+    def _forward(self, ids: Tensors, lengths: Tensors, lookups_weights: Tensors) -> list[torch.Tensor]:
+        weights = lookup_weights(self.row_weights, ids) if self.row_weights else lookups_weights
         return [
             self._lookup(
                 table,
