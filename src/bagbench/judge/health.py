@@ -1,4 +1,4 @@
-"""A reference build never changes, so its own times show the health of the machine. Times are natural logarithms here."""
+"""A reference build never changes, so its times show the machine's health. Times are natural logarithms here."""
 
 import math
 import warnings
