@@ -17,6 +17,18 @@ class Heading:
     text: str
 
 
+class CaseFigure(str):
+    """A table's cell that knows its case, so that the page can link to it."""
+
+    case_id: str
+
+    @classmethod
+    def of(cls, case_id: str, text: str) -> "CaseFigure":
+        figure = cls(text)
+        figure.case_id = case_id
+        return figure
+
+
 @dataclass(frozen=True)
 class Grid:
     title: str

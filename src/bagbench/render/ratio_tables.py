@@ -11,7 +11,7 @@ from bagbench.model.run import Run
 from bagbench.model.samples import Outcome
 from bagbench.model.verdict import Kind
 from bagbench.render.case_names import short_name, value_name
-from bagbench.render.outline import BulletList, Grid, Heading, Part
+from bagbench.render.outline import BulletList, CaseFigure, Grid, Heading, Part
 from bagbench.units import format_ratio, format_seconds, format_share
 
 _MARKS = {Kind.SAME: "=", Kind.INCONCLUSIVE: "?"}
@@ -48,8 +48,8 @@ class Ratios:
         if outcome.status != "measured":
             return outcome.status
         if not (contrast := self.contrast(row, outcome)):
-            return format_seconds(outcome.median)
-        return _MARKS.get(contrast.kind, "") + format_ratio(contrast.ratio)
+            return CaseFigure.of(outcome.case.id, format_seconds(outcome.median))
+        return CaseFigure.of(outcome.case.id, _MARKS.get(contrast.kind, "") + format_ratio(contrast.ratio))
 
     @property
     def legend(self) -> str:
