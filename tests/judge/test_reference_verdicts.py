@@ -129,7 +129,8 @@ def test_a_new_kernel_that_slows_the_machine_is_named_and_the_build_is_not_blame
         change_environment(run, system=f"Linux-{5 + (number >= 6)}")
     result = gate(nights)
     assert result.exit_code == 0 and "Change points" not in result.stdout
-    assert "20 same. The machine changed on 2026-01-07 (system: Linux-5 to Linux-6)" in result.stdout.splitlines()[0]
+    assert "20 same. The machine changed on 2026-01-07." in result.stdout.splitlines()[0]
+    assert "The machine changed on 2026-01-07 (system: Linux-5 to Linux-6)" in result.stderr
 
 
 PLANS = {

@@ -114,7 +114,7 @@ def of_comparison(comparison: Comparison) -> VerdictSet:
     return VerdictSet(
         comparison.verdicts,
         cases,
-        comparison.warnings,
+        [*machine.warnings_of_comparison(comparison), *comparison.warnings],
         describe_side(base),
         describe_side(new),
         _method(comparison),
@@ -147,7 +147,7 @@ def of_history(history: History) -> VerdictSet:
     return VerdictSet(
         history.verdicts,
         history.cases,
-        list(history.warnings()),
+        [*machine.warnings_of_history(history), *history.warnings()],
         f"each case's baseline in {plural(len(earlier), 'earlier run')}{span}",
         describe_side(last.run),
         _history_method(history),
