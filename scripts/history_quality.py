@@ -95,7 +95,7 @@ def open_in_browser(page_file: Path) -> None:
         actions = {
             "opens": lambda: page.goto(page_file.as_uri()),
             "sorts": lambda: page.locator("#cases th", has_text="change").click(),
-            "filters by an axis": lambda: page.select_option("select[name=phase]", "forward"),
+            "filters by an axis": lambda: page.select_option("select[name=phase]", "forward", force=True),
             "filters by a word": lambda: (
                 page.fill("#filter", "!max"),
                 page.wait_for_url(lambda url: "max" in url),
