@@ -198,7 +198,7 @@ def test_a_few_huge_steps_in_another_tools_history_are_decided_among_many_cases(
         benchmarks = [{"name": name, "fullname": name, "stats": {"median": time}} for name, time in medians.items()]
         document = {"machine_info": {}, "datetime": f"2026-01-0{day}T00:00:00", "benchmarks": benchmarks}
         Path(f"runs/{day}.json").write_text(json.dumps(document))
-    assert cli("report", "runs").stdout.splitlines()[0].endswith(f": 1 {verdict}, 40 same")
+    assert cli("report", "runs").stdout.splitlines()[0].partition(".")[0].endswith(f": 1 {verdict}, 40 same")
 
 
 def with_slow_samples(is_slow, preempted=0.0):
