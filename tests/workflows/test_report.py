@@ -1,16 +1,18 @@
 import json
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
+from support import referenced
 from support.helpers import DATA, bags, change_environment, simulated_night, simulated_run, write_history
 
 from bagbench.formats.writer import default_name, write_run
 from bagbench.judge.bandwidth import bandwidth_of
 from bagbench.judge.environments import differing_facts
 from bagbench.model.case import Case
-from bagbench.model.environment import Environment
+from bagbench.model.environment import CopyBandwidth, Environment
 from bagbench.render.outline import CodeBlock, Grid, to_markdown
 
 CASES = bags(10, 20, 30)
@@ -49,11 +51,11 @@ def test_unlike_machines_never_share_a_series(cli, tmp_path, change):
 def test_a_slow_machine_and_a_new_numpy_are_no_change(cli, tmp_path):
     for night in range(30):
         run = simulated_night(CASES, night, machine=1.8 if night >= 25 else 1.0)
-        for replicate in (
-            replicate for outcome in run.outcomes.values() for replicate in outcome.replicates if night < 10
-        ):
+        if night < 10:
             change_environment(run, numpy="1")
-            replicate.yardsticks["gathers"] *= 3
+            for outcome in run.outcomes.values():
+                for replicate in outcome.replicates:
+                    replicate.yardsticks["gathers"] *= 3
         write_run(run, tmp_path / f"{night}.json")
     report = cli("report", ".").stdout
     assert re.search(r"\b29 earlier runs", report) and re.search(r"numpy\s+1\s+2\n", report)
@@ -93,10 +95,46 @@ def test_a_pair_among_other_runs_keeps_its_paired_verdicts(cli, tmp_path):
     assert "paired: True, 2 runs: Regression: 3 slower" in cli("report", ".").stdout
 
 
-def test_one_run(cli):
-    assert cli("report", DATA / "format-1.json").stdout.startswith(
-        "One run, with nothing to compare it to: 12 measured"
-    )
+def test_one_run_names_its_machine_and_no_cause_of_a_cases_time(cli):
+    report = cli("report", DATA / "release-ca00cb1" / "run.json").stdout
+    assert re.match(r"One run on AMD EPYC, 2 cores: 4 measured", report)
+    assert "A plain copy moved" in report and not re.search("bound by|dispatch", report)
+
+
+@pytest.mark.parametrize(
+    ("factor", "end", "words", "conclusion"),
+    [
+        (1.25, 20, [], "Regression: 1 slower, 2 same. The slowdown is +2"),
+        (1.25, 16, [], "No regression: 1 faster, 2 same\n"),
+        (1.25, 20, ["--window", 10], "No regression: 3 same\n"),
+        (0.75, 20, [], "No regression: 1 faster, 2 same\n"),
+    ],
+)
+def test_a_change_stays_until_it_is_undone_or_old(cli, tmp_path, factor, end, words, conclusion):
+    def slowdown(case, night):
+        return factor if case["rows"] == 9 and 2 <= night < end else 1
+
+    write_history(tmp_path / "runs", bags(9, 10, 11), 20, slowdown)
+    assert cli("report", "runs", *words).stdout.startswith(conclusion)
+
+
+def test_a_regression_on_a_changed_machine_has_a_short_headline_with_its_own_size(cli, tmp_path):
+    nights = [referenced.night(number) for number in range(6)]
+    nights.append(referenced.night(6, slowdown=referenced.slow(1.15), machine=1.4))
+    referenced.stored(tmp_path / "runs", nights)
+    result = cli("report", "runs")
+    headline = result.stdout.splitlines()[0]
+    assert len(headline) <= 120 and "since 2.15.0.dev20260107+cpu. The machine changed" in headline
+    assert list(map(float, re.findall(r"([\d.]+)%", headline))) == pytest.approx([15], abs=3)
+    assert re.search(r"own times moved by about \+[34]\d\.\d%, in all 20 cases", " ".join(result.stderr.split()))
+
+
+def test_the_headline_names_a_regression_on_a_machine_that_did_not_run_last(cli, tmp_path):
+    for night in range(10):
+        slow = simulated_night(CASES, night, partial(step_on_night_12, night=night + 6))
+        write_run(change_environment(slow, cpu="Slow Lake"), tmp_path / f"slow-{night}.json")
+        write_run(change_environment(simulated_night(CASES, night + 1), cpu="Fine Lake"), tmp_path / f"{night}.json")
+    assert re.match(r"Regression: 1 slower, 2 same\. .* That is on Slow Lake", cli("report", ".").stdout)
 
 
 @pytest.mark.parametrize(
@@ -124,32 +162,18 @@ def test_runs_that_start_together_get_their_own_names():
     assert default_name(first) != default_name(second)
 
 
-@pytest.mark.parametrize(
-    ("shape", "seconds", "moved", "bound"),
-    [
-        ({"rows": 1000, "bags": 4, "bag_size": 4}, 10e-6, 5e3, "dispatch"),
-        ({"rows": 10_000}, 100e-6, 2.8e6, "cache"),
-        ({"rows": 10_000, "mode": "max"}, 2e-3, 2.8e6, "cache"),
-        ({"rows": 2_000_000}, 500e-6, 2.8e6, "memory"),
-        ({"rows": 2_000_000, "batches": 1}, 100e-6, 2.8e6, "cache"),
-        ({"rows": 500_000, "phase": "backward"}, 20e-3, 130e6, "memory"),
-    ],
-)
-def test_what_bounds_a_case(shape, seconds, moved, bound):
-    machine = {"copy_bandwidth": [{"device": "cpu", "threads": 1, "gb_per_second": 10, "cache_bytes": 32e6}]}
-    case = Case({"op": "embedding_bag", **shape})
-    assert bandwidth_of(case, seconds, moved, Environment.from_json(machine))[1:] == (
-        pytest.approx(moved / seconds / 1e10),
-        bound,
-    )
-    assert bandwidth_of(case, seconds, moved, Environment()) is None
+def test_a_bandwidth_is_a_share_of_the_copy_with_as_many_threads():
+    copies = (CopyBandwidth("cpu", 1, 10.0, 2**25), CopyBandwidth("cpu", 2, 16.0, 2**25))
+    case = Case({"op": "embedding_bag", "threads": 2})
+    assert bandwidth_of(case, 1e-3, 4e6, Environment(copy_bandwidth=copies)) == pytest.approx((4, 0.25))
+    assert bandwidth_of(case, 1e-3, 4e6, Environment(copy_bandwidth=copies[:1])) is None
 
 
 def test_builds_differ_in_compiler_and_flags_but_not_in_paths():
     base = json.loads((DATA / "format-1.json").read_text())["bagbench"]["environment"]
     config = re.sub(r"GCC \S+", "GCC 99.1", base["torch_config"]).replace("CXX_FLAGS=", "CXX_FLAGS=-I/some/where -O9 ")
-    found = {
+    facts = {
         name: new
         for name, _, new in differing_facts(*map(Environment.from_json, [base, {**base, "torch_config": config}]))
     }
-    assert found == {"compiler": "GCC 99.1", "compiler flags of one side only": "-O9"}
+    assert facts == {"compiler": "GCC 99.1", "compiler flags of one side only": "-O9"}

@@ -1,5 +1,6 @@
 """Writes the first line of a report, which claims only what the verdicts show."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -36,7 +37,8 @@ def _shortfalls(verdicts: Sequence[Verdict], strict: bool) -> Iterator[str]:
 def _what_would_settle(undecided: Sequence[Verdict]) -> str:
     remedies = Counter(REMEDIES.get(verdict.reason, REMEDIES[Reason.NOISY]) for verdict in undecided)
     words = " or ".join(remedy for remedy, _ in remedies.most_common(2))
-    return f"{words[0].upper()}{words[1:]} would settle {'it' if len(undecided) == 1 else 'them'}"
+    pronoun = "it" if len(undecided) == 1 else "them"
+    return f"{words[0].upper()}{words[1:]} would settle {pronoun}"
 
 
 def _label_of_a_pass(counts: Counter[Kind], metrics: Sequence[MetricVerdict]) -> str:
@@ -63,29 +65,54 @@ def _label(status: ExitStatus, counts: Counter[Kind], is_undecided: bool, metric
     return _label_of_a_pass(counts, metrics)
 
 
+def _regressions(verdicts: Sequence[Verdict]) -> list[tuple[float, Verdict]]:
+    """Return the slower cases with their ratios, the largest first."""
+    slower = [(verdict.ratio, verdict) for verdict in verdicts if verdict.kind is Kind.SLOWER and verdict.ratio]
+    return sorted(slower, key=lambda pair: -pair[0])
+
+
 def where_to_start(verdicts: Sequence[Verdict]) -> list[str]:
     """Name the one case that the reader should look at first."""
     if failed := [verdict for verdict in verdicts if verdict.kind is Kind.FAILED]:
         return [f"Start with {failed[0].id}, which fails"]
-    if slower := [(verdict.ratio, verdict) for verdict in verdicts if verdict.kind is Kind.SLOWER and verdict.ratio]:
-        ratio, worst = max(slower, key=lambda pair: pair[0])
+    if regressions := _regressions(verdicts):
+        ratio, worst = regressions[0]
         since = f"since {worst.since}" if worst.since else f"against {worst.baseline}"
         return [f"Start with {worst.id}: {format_change(ratio)} {since}"]
     return []
+
+
+def size_of_regression(verdicts: Sequence[Verdict], new_build: str | None) -> list[str]:
+    """Give the largest slowdown, with the build that began it in a history, or else with the new build."""
+    if not (regressions := _regressions(verdicts)):
+        return []
+    ratio, worst = regressions[0]
+    subject = "The slowdown" if len(regressions) == 1 else "The worst"
+    sentence = f"{subject} is {format_change(ratio)}"
+    if worst.since:
+        without_date = re.sub(r" \([\d-]+\)$", "", worst.since)
+        preposition = "" if without_date.startswith("creeping") else "since "
+        return [f"{sentence}, {preposition}{without_date}"]
+    return [f"{sentence}, with {new_build}" if new_build else sentence]
 
 
 def headline(verdicts: Sequence[Verdict], strict: bool = False, remarks: Sequence[str] = ()) -> str:
     status = exit_status(verdicts, strict)
     counts = Counter(verdict.kind for verdict in verdicts)
     undecided = [verdict for verdict in verdicts if verdict.kind is Kind.INCONCLUSIVE]
-    decided = sum(verdict.ratio is not None and verdict.kind is not Kind.INCONCLUSIVE for verdict in verdicts)
-    is_undecided = len(undecided) > decided
+    decided = [verdict for verdict in verdicts if verdict.ratio is not None and verdict.kind is not Kind.INCONCLUSIVE]
+    is_undecided = len(undecided) > len(decided)
     tally = ", ".join(f"{counts[kind]:,} {kind.value}" for kind in Kind if counts[kind])
     metrics = [metric for verdict in verdicts for metric in verdict.metrics.values()]
-    label = _label(status, counts, is_undecided, metrics)
-    sentences = [f"{label}: {tally}", *_shortfalls(verdicts, strict)]
-    to_settle = undecided if is_undecided else [v for v in undecided if status_of_time(v, strict) is not ExitStatus.OK]
+    sentences = [f"{_label(status, counts, is_undecided, metrics)}: {tally}", *_shortfalls(verdicts, strict)]
+
+    if is_undecided:
+        to_settle = undecided
+    else:
+        to_settle = [verdict for verdict in undecided if status_of_time(verdict, strict) is not ExitStatus.OK]
     if to_settle and status is not ExitStatus.REGRESSION:
         sentences.append(_what_would_settle(to_settle))
     sentences += [*headline_sentences(verdicts, strict), *remarks]
-    return ". ".join(sentences) + "." * (len(sentences) > 1)
+    if len(sentences) == 1:
+        return sentences[0]
+    return ". ".join(sentences) + "."

@@ -1,1 +1,1 @@
-"""These modules make the HTML page. Its script in templates/page only filters, sorts and draws their figures."""
+"""Makes the HTML page. The scripts in templates/page only filter, sort and draw the figures that are computed here."""

@@ -1,58 +1,96 @@
-"""Finds the curves of time against a size, and the sets of curves that differ in one other axis."""
+"""Sets the cases of one run against each other: as ratios along an axis, and as curves of time against a size."""
 
 from collections import defaultdict
-from typing import Any
 
+from bagbench.judge.changes import on_one_clock
 from bagbench.judge.contrasts import rows_by
 from bagbench.judge.thresholds import Thresholds
 from bagbench.model.case import Case
 from bagbench.model.run import Run
 from bagbench.model.suite import suites
-from bagbench.render.page.cases import as_typed
+from bagbench.model.verdict import Kind
+from bagbench.render.page.cases import Entry, as_typed
 from bagbench.render.ratio_tables import Ratios, measured_in
 
 
-def _word(case: Case, axis: str) -> str:
-    known = case.benchmark.axes.get(axis)
-    return known.words[case[axis]] if known and case[axis] in known.words else as_typed(case[axis])
+def _value_word(case: Case, axis: str) -> str:
+    declared = case.benchmark.axes.get(axis)
+    if declared and case[axis] in declared.words:
+        return declared.words[case[axis]]
+    return as_typed(case[axis])
 
 
-def _varied(cases: list[Case]) -> list[str]:
-    """List the axes whose values are worth a curve each. A suite's own questions come first."""
+def axes_with_several_values(cases: list[Case]) -> list[str]:
+    """The axes of a suite's summary come first, since they are its users' usual questions."""
     values = defaultdict(set)
-    sizes = {axis for case in cases for axis in case.sizes}
-    for axis, value in (item for case in cases for item in case.to_dict().items()):
-        values[axis].add(value)
-    asked = (axis for suite in suites() for axis in suite.summary_axes if axis != "phase")
-    return [axis for axis in dict.fromkeys([*asked, *values]) if len(values[axis]) > 1 and axis not in (*sizes, "op")]
+    for case in cases:
+        for axis, value in case.to_dict().items():
+            values[axis].add(value)
+    asked = [axis for suite in suites() for axis in suite.summary_axes if axis != "phase"]
+    return [axis for axis in dict.fromkeys([*asked, *values]) if len(values[axis]) > 1]
 
 
-def _charts(cases: list[Case], size: str, by: str) -> list[dict[str, Any]]:
-    """Each chart holds cases that differ only in the size and in `by`. The fullest charts come first."""
-    sets: dict[str, list[int]] = defaultdict(list)
-    for row, case in enumerate(cases):
+def ratios_along(run: Run, axis: str, thresholds: Thresholds) -> dict[str, Entry]:
+    """Give each case its ratio to its baseline along the axis, with the two times that the ratio is of."""
+    rows = [row for row in rows_by(run, axis)[1] if len(measured_in(row)) > 1]
+    if not rows:
+        return {}
+    ratios = Ratios.of(run, rows, thresholds)
+    entries = {}
+    for row in rows:
+        baseline, *others = measured_in(row)
+        for outcome in others:
+            contrast = ratios.contrast(row, outcome)
+            assert contrast
+            timed_baseline, timed_outcome = on_one_clock(baseline, outcome)
+            entries[outcome.case.id] = {
+                "baseline": baseline.case.id,
+                "baseline_value": _value_word(baseline.case, axis),
+                "baseline_seconds": timed_baseline.median,
+                "seconds": timed_outcome.median,
+                "ratio": contrast.ratio,
+                "text": str(ratios.cell(row, outcome)),
+                "is_clear": contrast.kind in (Kind.SLOWER, Kind.FASTER),
+            }
+    return entries
+
+
+def _curves(cases: list[Case], by: str) -> dict[str, list[Case]]:
+    """Split the cases by their value of `by`, with its default first. Without that axis they make one curve."""
+    if not by:
+        return {"": cases}
+    curves = defaultdict(list)
+    for case in sorted(cases, key=lambda case: not case.is_default(by)):
+        curves[_value_word(case, by)].append(case)
+    return curves
+
+
+def _charts(cases: list[Case], size: str, by: str, entries: dict[str, Entry]) -> list[Entry]:
+    """Each chart holds cases that differ only in the size and in `by`. Those in which `by` matters come first."""
+    cases_by_name = defaultdict(list)
+    for case in cases:
         if size in case.sizes and isinstance(case[size], int) and (not by or by in case):
-            labels = (label for axis, label in case.labels.items() if axis not in (size, by))
-            sets[" ".join([case.op, *labels])].append(row)
+            labels = [label for axis, label in case.labels.items() if axis not in (size, by)]
+            cases_by_name[" ".join([case.op, *labels])].append(case)
+
+    def interest(name: str) -> tuple[int, int]:
+        ratios = [entries[case.id]["against"].get(by) for case in cases_by_name[name]]
+        return sum(ratio["is_clear"] for ratio in ratios if ratio), len(ratios)
+
+    fewest_curves = 2 if by else 1
     charts = []
-    for name, rows in sorted(sets.items(), key=lambda item: -len(item[1])):
-        curves = defaultdict(list)
-        for row in sorted(rows, key=lambda row: bool(by) and not cases[row].is_default(by)):
-            curves[_word(cases[row], by) if by else ""].append((cases[row][size], row))
-        if len(curves) > bool(by) and max(map(len, curves.values())) > 1:
-            lines = [{"name": word, "points": sorted(points)} for word, points in curves.items()]
-            charts.append({"size": size, "by": by, "name": name, "curves": lines})
+    for name in sorted(cases_by_name, key=interest, reverse=True):
+        curves = [
+            {"name": word, "points": sorted((case[size], case.id) for case in members)}
+            for word, members in _curves(cases_by_name[name], by).items()
+        ]
+        if len(curves) >= fewest_curves and any(len(curve["points"]) > 1 for curve in curves):
+            charts.append({"size": size, "by": by, "name": name, "curves": curves})
     return charts
 
 
-def scaling_charts(cases: list[Case]) -> list[dict[str, Any]]:
+def scaling_charts(cases: list[Case], entries: dict[str, Entry]) -> list[Entry]:
+    """The cases must have a time, and their entries their ratios."""
     sizes = dict.fromkeys(axis for case in cases for axis in case.sizes)
-    return [chart for by in [*_varied(cases), ""] for size in sizes for chart in _charts(cases, size, by)]
-
-
-def ratios_along(run: Run, axis: str, thresholds: Thresholds) -> dict[str, str]:
-    """Give each case its ratio to its baseline along the axis, marked as in a run's own tables."""
-    rows = [row for row in rows_by(run, axis)[1] if len(measured_in(row)) > 1]
-    ratios = Ratios.of(run, rows, thresholds)
-    against = ((row, own, _word(measured_in(row)[0].case, axis)) for row in rows for own in measured_in(row)[1:])
-    return {own.case.id: f"{ratios.cell(row, own)} of {baseline}" for row, own, baseline in against}
+    compared = [axis for axis in axes_with_several_values(cases) if axis not in sizes and axis != "op"]
+    return [chart for by in [*compared, ""] for size in sizes for chart in _charts(cases, size, by, entries)]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 from importlib.resources import files
 from urllib.parse import urlencode
@@ -9,14 +10,15 @@ from urllib.parse import urlencode
 import orjson
 from markupsafe import Markup
 
-from bagbench.render import overview as sections
-from bagbench.render.outline import Part
-from bagbench.render.overview import Overview
+from bagbench.render.outline import CaseFigure, Grid, Part
+from bagbench.render.overview import Overview, copy_bandwidth, environment_changes, lead, state_of_machine
+from bagbench.render.page.cases import has_derived_time
 from bagbench.render.page.views import view_data
 from bagbench.render.templating import templates
 
-_ROWS_IN_THE_LEAD = 10  # The lead stays short, so that the conclusion is read at a glance.
-_ROWS_IN_A_SECTION = 40  # A section trades more length for detail.
+# Both are choices. The lead stays short, so that the conclusion is read at a glance.
+_ROWS_IN_THE_LEAD = 10
+_ROWS_IN_A_SECTION = 40
 
 
 def _embedded(data: object) -> Markup:
@@ -29,38 +31,60 @@ def _script(name: str) -> Markup:
     return Markup((files("bagbench.render") / "templates" / "page" / f"{name}.js").read_text(encoding="utf-8"))
 
 
-def _inline(text: str, ids: Collection[str]) -> Markup:
-    """Escape a text. A case's id becomes a link to it, and words between backticks become code."""
-
-    def marked(piece: str) -> Markup:
-        if (case_id := piece.rstrip(":,.")) in ids:
-            link = Markup('<a href="#{}" data-case="{}">{}</a>').format(urlencode({"case": case_id}), case_id, case_id)
-            return link + piece[len(case_id) :]
-        is_code = len(piece) > 2 and piece[0] == piece[-1] == "`"
-        return Markup("<code>{}</code>").format(piece[1:-1]) if is_code else Markup.escape(piece)
-
-    return Markup().join(map(marked, [text] if text in ids else re.split(r"(`[^`]+`|\s+)", text)))
+def _case_link(case_id: str, text: str) -> Markup:
+    return Markup('<a href="#{}" data-case="{}">{}</a>').format(urlencode({"case": case_id}), case_id, text)
 
 
-def _render(template: str, ids: Collection[str] = (), **values: object) -> str:
+def _word_or_code(piece: str, case_ids: Collection[str]) -> Markup:
+    word = piece.rstrip(":,.")
+    if word in case_ids:
+        return _case_link(word, word) + piece.removeprefix(word)
+    if re.fullmatch("`[^`]+`", piece):
+        return Markup("<code>{}</code>").format(piece[1:-1])
+    return Markup.escape(piece)
+
+
+def _inline(text: str, case_ids: Collection[str]) -> Markup:
+    """Escape a text. A case's id or figure becomes a link to it, and words between backticks become code."""
+    if isinstance(text, CaseFigure) and text.case_id in case_ids:
+        return _case_link(text.case_id, text)
+    if text in case_ids:
+        return _case_link(text, text)
+    return Markup().join(_word_or_code(piece, case_ids) for piece in re.split(r"(`[^`]+`|\s+)", text))
+
+
+def _render(template: str, case_ids: Collection[str] = (), **values: object) -> str:
     environment = templates()
-    environment.filters["inline"] = partial(_inline, ids=ids)
+    environment.filters["inline"] = partial(_inline, case_ids=case_ids)
     return environment.get_template(f"page/{template}.html").render(kind=lambda part: type(part).__name__, **values)
+
+
+def _marked_as_derived(part: Part, derived_ids: Collection[str]) -> Part:
+    """In a table of changes, the second figure is the new time."""
+    if not isinstance(part, Grid) or "interval" not in part.figures or part.rows[0][0] not in derived_ids:
+        return part
+    base, new, *others = part.figures
+    return replace(part, figures=[base, f"{new}, derived", *others])
 
 
 def to_html(overview: Overview) -> str:
     from plotly.offline import get_plotlyjs
 
     views = overview.views
-    data = [view_data(view, view.verdicts) for view in views] or [view_data(None, overview.verdicts)]
+    verdicts = overview.verdicts
+    data = [view_data(view, view.verdicts) for view in views] or [view_data(None, verdicts)]
+    derived_ids = {verdict.id for verdict in verdicts.records if has_derived_time(verdict)} if verdicts else set()
+    opening = [_marked_as_derived(part, derived_ids) for part in lead(overview, _ROWS_IN_THE_LEAD)]
     return _render(
         "page",
-        {case["id"] for own in data for case in own["cases"]},
-        lead=list(sections.lead(overview, _ROWS_IN_THE_LEAD)),
-        status=overview.verdicts.exit_status if overview.verdicts else None,
-        names=[view.name for view in views],
-        bounds=[list(sections.bounds(view)) for view in views],
-        environments=[list(sections.environment_changes(view, _ROWS_IN_A_SECTION)) for view in views],
+        case_ids={case["id"] for of_view in data for case in of_view["cases"]},
+        lead=opening,
+        lead_columns={name for part in opening if isinstance(part, Grid) for name in part.figures},
+        status=verdicts.exit_status if verdicts else None,
+        machines=[view.name for view in views],
+        machine_states=[[state_of_machine(view, views[0])] for view in views],
+        copy_bandwidths=[list(copy_bandwidth(view)) for view in views],
+        environments=[list(environment_changes(view, _ROWS_IN_A_SECTION)) for view in views],
         data=_embedded(data),
         plotly=Markup(get_plotlyjs()),
         script=_script,

@@ -9,16 +9,11 @@ const MEANINGS = {
   accepted: "The list of accepted changes allows what happened to it.",
   failed: "It crashed, hung or gave a wrong result, and so has no time.",
   unsupported: "The build or the machine could not run it.",
+  skipped: "The machine could not run it.",
+  pending: "It has no time yet.",
   added: "It has no earlier time to compare with.",
   removed: "The last run does not have it.",
-  measured: "It was checked and timed. There is no other run to compare with.",
-};
-
-/** @type {Record<string, string>} */
-const BOUNDS = {
-  dispatch: "The cost of making the call outweighs that of moving its data.",
-  cache: "Its data fits the cache.",
-  memory: "Its data is larger than the cache.",
+  measured: "There is no other run to compare with.",
 };
 
 /** @type {Record<string, string>} */
@@ -27,77 +22,124 @@ const METRIC_MEANINGS = {
   wall: "The time on the host's clock, which includes launching the kernels.",
 };
 
-/** Each fact is a term, a value and what it means. One without a value is left out. @param {View} view @param {Case} item */
-function factsOf(view, item) {
-  const fromTo = (/** @type {string} */ before, /** @type {string} */ after) => (before && after ? `${before} → ${after}` : after);
-  const measured = known(item.base_seconds) && known(item.seconds) ? change(item.seconds / item.base_seconds) : "";
-  const differs = measured && measured !== change(item.ratio) ? ` That is ${measured}, which includes the machine's own change.` : "";
-  const sides = known(item.base_seconds) ? `From ${view.names[0]} to ${view.names[1]}, as measured.${differs}` : "As measured.";
-  const threshold = known(item.threshold) ? ` The threshold, the smallest change that matters, is ${Number((100 * item.threshold).toPrecision(4))}%.` : "";
-  const metrics = Object.entries(item.metrics ?? {}).map(([name, own]) => {
-    const { title, unit } = view.metrics[name];
-    const judged = own.verdict ? ` (${[change(own.ratio), own.verdict].filter(Boolean).join(", ")})` : "";
-    return [title, fromTo(inUnit(own.base, unit), inUnit(own.value, unit)) + judged, METRIC_MEANINGS[name] ?? ""];
+/** @typedef {{term: string, value: string, meaning: string}} Fact */
+
+/** @param {string} before @param {string} after */
+const fromTo = (before, after) => (before && after ? `${before} → ${after}` : after);
+
+/** @param {Case} item */
+const measuredChange = (item) => (known(item.base_seconds) && known(item.seconds) ? change(item.seconds / item.base_seconds) : "");
+
+/** Tell whether the change leaves out one of the machine's, which the two times hold. @param {Case} item */
+const isCorrected = (item) => Boolean(item.allows_for_machine) && measuredChange(item) !== change(item.ratio);
+
+/** @param {View} view @param {Case} item @returns {Fact[]} */
+function timeFacts(view, item) {
+  const [baseName, newName] = view.names;
+  const base = seconds(item.base_seconds);
+  if (item.derived_seconds) {
+    const derivation = `The time of ${baseName} is measured. That of ${newName} is derived from it, by the change.`;
+    return [
+      { term: "time per call", value: fromTo(base, seconds(item.derived_seconds)), meaning: derivation },
+      { term: "measured time", value: seconds(item.seconds), meaning: `The time of ${newName} by itself, which moves with the machine.` },
+    ];
+  }
+  const meaning = paragraph(
+    base ? `From ${baseName} to ${newName}, as measured.` : "As measured.",
+    isCorrected(item) && `That is ${measuredChange(item)}, which includes the machine's own change.`,
+  );
+  return [{ term: "time per call", value: fromTo(base, seconds(item.seconds)), meaning }];
+}
+
+/** @param {View} view @param {Case} item @returns {Fact[]} */
+function metricFacts(view, item) {
+  return Object.entries(item.metrics ?? {}).map(([name, metric]) => {
+    const { unit } = view.metrics[name];
+    const values = fromTo(inUnit(metric.base, unit), inUnit(metric.value, unit));
+    const judgement = [change(metric.ratio), metric.verdict].filter(Boolean).join(", ");
+    return { term: metricTitle(view, name, [item]), value: paragraph(values, judgement && `(${judgement})`), meaning: METRIC_MEANINGS[name] ?? "" };
   });
+}
+
+/** A fact without a value is left out. @param {View} view @param {Case} item @returns {Fact[]} */
+function factsOf(view, item) {
+  const aboutChange = paragraph(
+    isCorrected(item) ? "The change in time, apart from the machine's own." : "The change in time.",
+    known(item.threshold) && `The threshold is ${Number((100 * item.threshold).toPrecision(4))}%.`,
+  );
+  const speed = known(item.gb_per_second) ? `${threeDigits(item.gb_per_second)} GB/s` : "";
   return [
-    ["change", change(item.ratio), `The change in time, apart from the machine's own.${threshold}`],
-    ["interval", interval(item), "The true change lies in it, with a confidence of at least 95%."],
-    ["since", item.since ?? "", "The first build that has the slowdown, and the day of its run."],
-    ["time per call", fromTo(seconds(item.base_seconds), seconds(item.seconds)), sides],
-    ["device time", seconds(item.device_seconds), "The time that the GPU spent in the call's kernels."],
-    ...metrics,
-    ["bandwidth", item.bound ? `${item.gb_per_second?.toFixed(2)} GB/s` : "", `That is ${percent(item.share)} of a plain copy's. ${BOUNDS[item.bound ?? ""]}`],
-  ].filter(([, value]) => value);
+    { term: "change", value: change(item.ratio), meaning: aboutChange },
+    { term: "interval", value: interval(item), meaning: "The true change lies in it, with a confidence of at least 95%." },
+    { term: "since", value: item.since ?? "", meaning: "The first build that has the slowdown, and the day of its run." },
+    ...timeFacts(view, item),
+    { term: "device time", value: seconds(item.device_seconds), meaning: "The time that the GPU spent in the call's kernels." },
+    ...metricFacts(view, item),
+    { term: "bandwidth", value: speed, meaning: `That is ${percent(item.share)} of a plain copy's.` },
+  ].filter(({ value }) => value);
 }
 
-/** @param {View} view @param {Past} past */
-function drawHistory(view, past) {
-  const x = view.runs.map((_, index) => index).filter((index) => known(past.corrected[index]));
-  const along = (/** @type {Figures} */ values, factor = 1) => x.map((index) => (values[index] ?? NaN) * factor);
-  const edge = { x, mode: "lines", line: { width: 0, shape: "hvh" }, hoverinfo: "skip" };
-  const text = x.map((index) => `${plain(view.runs[index])}<br>${seconds(past.measured[index])} as measured`);
-  const points = { x, text, mode: "markers", hoverinfo: "text" };
-  const measured = { ...points, y: along(past.measured), name: "as measured", marker: { color: "#8a939c", symbol: "x-thin-open", size: 5 } };
-  const traces = [
-    { ...edge, y: along(past.fitted, Math.exp(-2 * past.noise)), showlegend: false },
-    { ...edge, y: along(past.fitted, Math.exp(2 * past.noise)), name: "noise band", fill: "tonexty", fillcolor: "#0072b226" },
-    { ...edge, y: along(past.fitted), line: { color: BLUE, width: 1, shape: "hvh" }, showlegend: false },
-    ...(past.is_corrected ? [measured] : []),
-    { ...points, y: along(past.corrected), name: past.is_corrected ? "at the machine's usual speed" : "as measured", marker: { color: BLUE, size: 6 } },
-  ];
-  const before = (/** @type {number} */ run) => ({ type: "line", x0: run - 0.5, x1: run - 0.5, yref: "paper", y0: 0, y1: 1 });
-  const shapes = [
-    ...past.changes.map(({ run }) => ({ ...before(run), line: { color: ORANGE, dash: "dot", width: 1.5 } })),
-    ...past.breaks.map((run) => ({ ...before(run), line: { color: GREY, width: 1.5 } })),
-  ];
-  byId("history-breaks").hidden = !past.breaks.length;
-  draw("history", traces, { height: 320, shapes, xaxis: labelAxis(view.runs), yaxis: timeAxis(traces.flatMap(({ y }) => y)) });
-}
-
-/** `explain` takes the words of `ab`. @param {Case} item */
-function commandsOf({ command, verdict }) {
-  if (!command?.startsWith("bagbench ab ")) return command ? [commandBlock("Measure it again.", command)] : [];
-  const blocks = [commandBlock("Reproduce it, with both sides in alternation.", command)];
-  if (verdict !== "failed") blocks.push(commandBlock("Explain where the time goes.", command.replace(" ab ", " explain ")));
-  const advice = "The runs do not tell the two builds apart. Put yours in place of OLD_BUILD and NEW_BUILD.";
-  return [...blocks, ...(command.includes("OLD_BUILD") ? [element("p", { className: "quiet" }, advice)] : [])];
+/** @param {Fact} fact */
+function factElement({ term, value, meaning }) {
+  const parts = [element("dt", {}, term), element("dd", { className: "value" }, value), element("dd", { className: "quiet" }, meaning)];
+  return element("div", {}, ...parts);
 }
 
 /** @param {View} view @param {Case} item */
-function showCase(view, item) {
-  const note = item.note ? [" ", ...withCode(`Note: ${item.note.replace(/\.$/, "")}.`)] : [];
-  const facts = factsOf(view, item).map(([term, value, meaning]) =>
-    element("div", {}, element("dt", {}, term), element("dd", { className: "value" }, value), element("dd", { className: "quiet" }, meaning)));
-  byId("case-name").textContent = item.id;
-  byId("case-verdict").replaceChildren(verdictBadge(item), `. ${MEANINGS[item.verdict] ?? ""}`, ...note);
-  byId("case-facts").replaceChildren(...facts);
-  byId("case-commands").replaceChildren(...commandsOf(item));
-  section("history", item.past, () => item.past && drawHistory(view, item.past));
+function ratioItems(view, item) {
+  return Object.entries(item.against).map(([axis, contrast]) => {
+    const baseline = caseLink(contrast.baseline, `the same case with ${axis}=${view.caseById.get(contrast.baseline)?.axes[axis]}`);
+    return element("li", {}, `${contrast.text} of `, baseline, `: ${seconds(contrast.seconds)} against ${seconds(contrast.baseline_seconds)}`);
+  });
 }
 
-/** @param {string} id @param {Partial<State>} more */
-function openCase(id, more = {}) {
-  choose({ ...more, case: id });
-  byId("case-section").scrollIntoView();
-  byId("case-name").focus({ preventScroll: true });
+/** `explain` takes the words of `ab`. @param {Case} item */
+function commandsOf(item) {
+  const { command } = item;
+  if (!command) return [];
+  if (!command.startsWith("bagbench ab ")) return [commandBlock("Measure it again.", command)];
+  const blocks = [commandBlock("Reproduce it, with both sides in alternation.", command)];
+  if (hasTime(item)) blocks.push(commandBlock("Explain where the time goes.", command.replace(" ab ", " explain ")));
+  if (command.includes("OLD_BUILD")) {
+    blocks.push(element("p", { className: "quiet" }, "The runs do not tell the two builds apart. Put yours in place of OLD_BUILD and NEW_BUILD."));
+  }
+  return blocks;
+}
+
+/** @param {View} view @param {Case} item */
+function showDetails(view, item) {
+  const note = item.note ? withCode(` Note: ${item.note.replace(/\.$/, "")}.`) : [];
+  byId("case-verdict").replaceChildren(verdictBadge(item), `. ${MEANINGS[item.verdict] ?? ""}`, ...note);
+  byId("case-facts").replaceChildren(...factsOf(view, item).map(factElement));
+  byId("case-ratios").replaceChildren(...ratioItems(view, item));
+  byId("case-commands").replaceChildren(...commandsOf(item));
+  showPart("history-part", item.past, () => item.past && drawHistory(view, item.past));
+}
+
+/** Until the reader opens a case, only a bad or lone one is open. The filter has no say in that. @param {View} view */
+function openCaseId(view) {
+  if (state.case) return state.case;
+  const worst = view.cases[0];
+  return view.cases.length === 1 || ["slower", "failed"].includes(worst?.verdict) ? worst.id : "";
+}
+
+/** @param {View} view @param {string} id */
+function showCase(view, id) {
+  const item = view.caseById.get(id);
+  byId("case-section").hidden = !id;
+  byId("case-name").textContent = id;
+  showPart("case-details", item, () => item && showDetails(view, item));
+}
+
+/** @param {View} view @param {string} id @param {Case[]} cases */
+function noticeAboutCase(view, id, cases) {
+  if (view.caseById.has(id)) return cases.some((item) => item.id === id) ? "" : "The filter below leaves this case out.";
+  const isElsewhere = VIEWS.some((other) => other.caseById.has(id));
+  return isElsewhere ? "The chosen machine has no such case, but another has." : "This page has no such case.";
+}
+
+/** @param {string} id @param {Partial<State>} otherChanges */
+function openCase(id, otherChanges = {}) {
+  choose({ ...otherChanges, case: id, at: "case" });
+  goToSection("case");
 }

@@ -1,4 +1,4 @@
-// These charts show many cases at once.
+// The charts of the largest changes, of the machine's health and of the bandwidths.
 
 const MARKS = {
   slower: { color: ORANGE, symbol: "triangle-right" },
@@ -7,109 +7,124 @@ const MARKS = {
   inconclusive: { color: GREY, symbol: "circle-open" },
   accepted: { color: GREEN, symbol: "square" },
 };
-const MOST_RATIOS = 15;
+const MOST_CHANGES = 15; // A choice: about one screen.
+const ROUND_CHANGES = [1, 2, 0.5, 10, 0.1, 100, 0.01, 4, 0.25, 1.5, 1.2, 0.8, 1.1, 0.9, 0.7, 1.3, 0.6, 1.05, 0.95]; // The roundest come first.
 
-/** @param {Case[]} cases */
-function drawRatios(cases) {
-  const isClear = (/** @type {Case} */ item) => Number(["slower", "faster", "accepted"].includes(item.verdict));
-  const shown = cases.flatMap((item) => (known(item.ratio) ? [{ ...item, ratio: item.ratio }] : []));
-  shown.sort((a, b) => isClear(b) - isClear(a) || Math.abs(Math.log(b.ratio)) - Math.abs(Math.log(a.ratio))).splice(MOST_RATIOS);
-  const traces = Object.entries(MARKS).map(([verdict, mark]) => {
-    const items = shown.filter((item) => item.verdict === verdict);
+/** @typedef {Case & {ratio: number}} ComparedCase */
+
+/** Choose the changes to show. The decided ones come before any that may be noise. @param {Case[]} cases */
+function largestChanges(cases) {
+  const compared = /** @type {ComparedCase[]} */ (cases.filter((item) => known(item.ratio)));
+  compared.sort((first, second) => sizeOfChange(second.ratio) - sizeOfChange(first.ratio));
+  const isDecided = (/** @type {Case} */ item) => ["slower", "faster", "accepted"].includes(item.verdict);
+  return [...compared.filter(isDecided), ...compared.filter((item) => !isDecided(item))].slice(0, MOST_CHANGES);
+}
+
+/** @param {ComparedCase[]} cases @param {number} width */
+function changeAxis(cases, width) {
+  // An interval from very few processes can be endless, and must not squash the others.
+  const low = Math.min(0.93, ...cases.map((item) => Math.max(item.low ?? item.ratio, item.ratio / 1.5))) / 1.02;
+  const high = Math.max(1.07, ...cases.map((item) => Math.min(item.high ?? item.ratio, item.ratio * 1.5))) * 1.02;
+  const textOf = (/** @type {number} */ ratio) => (ratio === 1 ? "0" : change(ratio).replace(".0", ""));
+  return numberAxis({ low, high, isLog: true, width }, ROUND_CHANGES, textOf);
+}
+
+/** @param {ComparedCase[]} cases */
+function drawLargest(cases) {
+  const traces = Object.entries(MARKS).flatMap(([verdict, mark]) => {
+    const items = cases.filter((item) => item.verdict === verdict);
+    if (!items.length) return [];
     const reach = (/** @type {"low" | "high"} */ end) => items.map((item) => Math.abs((item[end] ?? item.ratio) - item.ratio));
     return {
       name: verdict,
       x: items.map((item) => item.ratio),
-      y: items.map((item) => shown.indexOf(item)),
+      y: items.map((item) => cases.indexOf(item)),
       customdata: items.map((item) => item.id),
       error_x: { array: reach("high"), arrayminus: reach("low"), symmetric: false, color: mark.color, width: 0 },
       mode: "markers",
       marker: { ...mark, size: 11 },
-      text: items.map((item) => `${change(item.ratio)} ${interval(item) && `(${interval(item)})`}`),
+      text: items.map((item) => paragraph(change(item.ratio), interval(item) && `(${interval(item)})`)),
       hoverinfo: "text",
     };
   });
-  // An interval from very few processes can be endless, and must not squash the others.
-  const low = Math.min(0.93, ...shown.map((item) => Math.max(item.low ?? item.ratio, item.ratio / 1.5))) / 1.02;
-  const high = Math.max(1.07, ...shown.map((item) => Math.min(item.high ?? item.ratio, item.ratio * 1.5))) * 1.02;
-  const finest = high / low < 1.3 ? [0.95, 1.05, 1.15] : [];
-  const fine = high / low < 2 ? [0.6, 0.7, 0.8, 0.9, 1.1, 1.2, 1.3, 1.5] : high / low < 4 ? [0.75, 1.25, 1.5] : [];
-  const tickvals = [0.01, 0.1, 0.25, 0.5, 1, 2, 4, 10, 100, ...fine, ...finest];
-  const ticktext = tickvals.map((ratio) => change(ratio).replace(".0", "").replace("+0%", "0"));
-  draw("ratios", traces, {
-    height: 80 + shown.length * (isNarrow() ? 56 : 38),
-    showlegend: true,
-    xaxis: { type: "log", range: [Math.log10(low), Math.log10(high)], tickvals, ticktext },
-    yaxis: { visible: false, range: [shown.length - 0.6, -0.9] },
+  const margin = { l: 16, b: 28 };
+  const width = byId("largest").clientWidth - margin.l - MARGIN.r;
+  const names = cases.map((item) => wrapped(`${item.id}: ${change(item.ratio)}`, width - 4));
+  const rowHeight = 24 + LINE_HEIGHT * Math.max(...names.map((lines) => lines.length));
+  const annotations = names.map((lines, row) => ({
+    text: asLabel(lines),
+    xref: "paper",
+    x: 0,
+    xanchor: "left",
+    y: row,
+    yanchor: "bottom",
+    yshift: 6,
+    align: "left",
+    showarrow: false,
+    bgcolor: "#fff",
+    borderpad: 0,
+  }));
+  draw("largest", traces, {
+    height: MARGIN.t + margin.b + (cases.length + 0.3) * rowHeight,
+    margin,
+    xaxis: changeAxis(cases, width),
+    yaxis: { visible: false, range: [cases.length - 0.7, -1] },
     shapes: [{ type: "line", x0: 1, x1: 1, yref: "paper", y0: 0, y1: 1, line: { color: GREY, width: 1 }, layer: "below" }],
-    annotations: shown.map((item, y) => ({
-      text: wrapped(item.id, isNarrow() ? 55 : 170),
-      ...{ xref: "paper", x: 0, xanchor: "left", y, yanchor: "bottom", yshift: 5, align: "left", showarrow: false },
-      ...{ font: { size: 11 }, bgcolor: "#fff", borderpad: 0 },
-    })),
+    annotations,
   });
 }
 
 /** @param {View} view @param {Case[]} cases */
-async function drawHeat(view, cases) {
-  const z = cases.map(({ row }) =>
-    view.ratios[row].map((ratio, build) => (known(ratio) ? (view.clear[row][build] ? 1 : 0.25) * Math.log2(ratio) : null)));
-  const hasRoomForNames = cases.length <= 40 && !isNarrow();
-  const operators = cases.map((item) => item.axes.op);
-  const tickvals = cases.map((_, y) => y).filter((y) => hasRoomForNames || operators[y - 1] !== operators[y]);
-  const trace = {
-    ...{ type: "heatmap", z, zmin: -0.6, zmax: 0.6, hoverongaps: false, hoverinfo: "none" },
-    colorscale: [[0, BLUE], [0.5, "#f2f4f6"], [1, ORANGE]],
-    colorbar: { thickness: 10, tickvals: [-0.58, -0.32, 0, 0.32, 0.58], ticktext: ["-33%", "-20%", "0", "+25%", "+50%"] },
-  };
-  const chart = await draw("heat", [trace], {
-    height: 90 + Math.min(560, 18 * cases.length + 80),
-    xaxis: { ...labelAxis(view.builds), side: "top" },
-    yaxis: {
-      ...{ autorange: "reversed", showgrid: false, visible: !isNarrow(), tickfont: { size: 10 }, tickvals },
-      ticktext: tickvals.map((y) => plain(hasRoomForNames ? cases[y].id : operators[y])),
-    },
-  });
-  // A label for each of a year's cells would take longer to build than the whole page.
-  chart.removeAllListeners("plotly_hover");
-  chart.on("plotly_hover", ({ points: [{ x, y }] }) => {
-    const { id, row } = cases[y];
-    const figures = `${seconds(view.times[row][x])}, ${change(view.ratios[row][x])}`;
-    byId("heat-cell").textContent = `${id} on ${view.builds[x]}: ${figures}${view.clear[row][x] || !x ? "" : ", within noise"}`;
-  });
-  chart.on("plotly_click", ({ points: [{ y }] }) => openCase(cases[y].id));
+function showLargest(view, cases) {
+  const largest = largestChanges(cases);
+  showPart("largest-section", view.cases.some((item) => known(item.ratio)), () => drawIfAny("largest", largest, () => drawLargest(largest)));
 }
+
+const MOST_MARKERS = 60; // A choice: more markers would hide their line.
 
 /** @param {View} view */
 function drawHealth(view) {
   const traces = view.health.map(({ name, ratios }, index) => ({
-    name: plain(name),
+    name,
     y: ratios.map((ratio) => (known(ratio) ? ratio - 1 : null)),
-    text: ratios.map((ratio, run) => `${plain(view.runs[run])}<br>${change(ratio)}`),
-    ...{ hoverinfo: "text", mode: ratios.length > 60 ? "lines" : "lines+markers", ...lineStyle(index) },
+    text: ratios.map((ratio, run) => asLabel([view.runs[run], change(ratio)])),
+    hoverinfo: "text",
+    mode: ratios.length > MOST_MARKERS ? "lines" : "lines+markers",
+    ...lineStyle(index),
   }));
-  draw("health", traces, { height: 260, showlegend: true, xaxis: labelAxis(view.runs), yaxis: { tickformat: "+.1~%" } });
+  const { axis, annotations, height } = runAxis(view.runs, plotWidth("health"));
+  draw("health", traces, { height: 240, margin: { b: height }, xaxis: axis, yaxis: { tickformat: "+.1~%" }, annotations });
 }
 
 /** @param {Case[]} cases */
 function drawBandwidth(cases) {
-  const having = cases.filter((item) => item.bound);
-  const traces = ["dispatch", "cache", "memory"].map((bound, index) => {
-    const items = having.filter((item) => item.bound === bound);
-    const { line, marker } = lineStyle(index);
+  const width = plotWidth("bandwidth");
+  const phaseOf = (/** @type {Case} */ item) => item.axes.phase ?? "other";
+  const traces = [...new Set(cases.map(phaseOf))].map((phase, index) => {
+    const items = cases.filter((item) => phaseOf(item) === phase);
     return {
-      name: `${bound} (${items.length})`,
+      name: phase,
       x: items.map((item) => item.seconds),
       y: items.map((item) => item.share),
       customdata: items.map((item) => item.id),
-      text: items.map((item) => `${wrapped(item.id, 45)}<br>${seconds(item.seconds)}, ${percent(item.share)}`),
-      ...{ hoverinfo: "text", mode: "markers", marker: { ...marker, color: line.color, opacity: 0.75 } },
+      text: items.map((item) => asLabel([...wrapped(item.id, 200), `${seconds(item.seconds)}, ${percent(item.share)}`])),
+      hoverinfo: "text",
+      mode: "markers",
+      marker: { ...lineStyle(index).marker, opacity: 0.75 },
     };
   });
+  const scale = timeScale(cases.map((item) => item.seconds));
+  const xaxis = numberAxis({ ...scale, width }, roundTimes(scale.low, scale.high, scale.isLog), timeLabel);
   draw("bandwidth", traces, {
-    showlegend: true,
-    xaxis: { ...timeAxis(having.map((item) => item.seconds)), title: { text: "time per call" } },
+    xaxis: { ...xaxis, title: { text: scale.isLog ? "time per call (logarithmic)" : "time per call" } },
     yaxis: { tickformat: ".0%", rangemode: "tozero", title: { text: "share of the copy bandwidth" } },
     shapes: [{ type: "line", xref: "paper", x0: 0, x1: 1, y0: 1, y1: 1, line: { color: GREY, dash: "dash", width: 1 } }],
   });
+}
+
+/** @param {View} view @param {Case[]} cases */
+function showBandwidth(view, cases) {
+  const hasShare = (/** @type {Case} */ item) => known(item.share);
+  const shown = cases.filter(hasShare);
+  showPart("bandwidth-section", view.cases.some(hasShare), () => drawIfAny("bandwidth", shown, () => drawBandwidth(shown)));
 }

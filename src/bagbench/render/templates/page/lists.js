@@ -1,86 +1,128 @@
-// These are the tables and the list of commands, which all follow the filter.
+// The tables and the list of commands, which all follow the filter. The sizes of their pages are choices.
+
+const caseTable = new Table("cases", 25, (changes) => choose({ ...changes, at: "cases" }));
+const untimedTable = new Table("untimed", 10);
+const changeTable = new Table("changes", 15);
+const ratioTable = new Table("ratios", 15);
 
 /** @type {Column<Case>} */
-const ID_COLUMN = column("case", (item) => item.id, caseLink, "id");
+const ID_COLUMN = column("case", (item) => item.id, (item) => caseLink(item.id), "id");
+
+/** @param {Case} item */
+const hasTime = (item) => known(item.seconds ?? item.derived_seconds);
+
+/** @param {View} view */
+const isCompared = (view) => view.cases.some((item) => known(item.base_seconds));
 
 /** @param {Case} item */
 const verdictBadge = (item) => element("span", { className: `verdict-${item.verdict}` }, item.verdict);
 
-/** @param {Maybe<MetricFigures>} metric @param {string} unit */
-function metricCell(metric, unit) {
-  const hasMoved = metric?.verdict === "worse" || metric?.verdict === "better";
-  return `${inUnit(metric?.value, unit)}${hasMoved ? ` (${change(metric.ratio) || "from zero"}, ${metric.verdict})` : ""}`;
+/** @param {View} view @returns {Column<Case>} */
+const verdictColumn = (view) => column(isCompared(view) ? "verdict" : "status", (item) => severity(item.verdict), verdictBadge, "word");
+
+/** @param {string} title @param {(item: Case) => Maybe<number>} timeOf */
+const timeColumn = (title, timeOf) => column(title, timeOf, (item) => seconds(timeOf(item)));
+
+/** A timed metric of a paired case is derived as its time is. @param {View} view @param {string} name @param {Case[]} cases */
+function metricTitle(view, name, cases) {
+  const { title, unit } = view.metrics[name];
+  const isDerived = unit !== "bytes" && cases.some((item) => item.derived_seconds && item.metrics?.[name]?.ratio);
+  return isDerived ? `${title}, derived` : title;
+}
+
+/** @param {View} view @param {string} name @returns {Column<Case>} */
+function metricColumn(view, name) {
+  /** @param {Case} item */
+  function cell(item) {
+    const metric = item.metrics?.[name];
+    const value = inUnit(metric?.value, view.metrics[name].unit);
+    if (metric?.verdict !== "worse" && metric?.verdict !== "better") return value;
+    return `${value} (${change(metric.ratio) || "from zero"}, ${metric.verdict})`;
+  }
+  return column(metricTitle(view, name, view.cases), (item) => item.metrics?.[name]?.value, cell);
+}
+
+/** @param {View} view */
+function titleOfMeasuredTime(view) {
+  if (view.cases.some((item) => item.derived_seconds)) return `${view.names[1]} time, measured`;
+  return isCompared(view) ? `${view.names[1]} time` : "time";
 }
 
 /** A column that no case fills is left out. @param {View} view @returns {Column<Case>[]} */
 function caseColumns(view) {
-  const isCompared = view.cases.some((item) => known(item.base_seconds));
   /** @type {Column<Case>[]} */
   const columns = [
     ID_COLUMN,
-    column("verdict", (item) => severity(item.verdict), verdictBadge, "word"),
+    verdictColumn(view),
     column("change", (item) => item.ratio, (item) => change(item.ratio)),
     column("interval", (item) => item.low, interval),
-    column(`${view.names[0]} time`, (item) => item.base_seconds, (item) => seconds(item.base_seconds)),
-    column(isCompared ? `${view.names[1]} time` : "time", (item) => item.seconds, (item) => seconds(item.seconds)),
-    column("device time", (item) => item.device_seconds, (item) => seconds(item.device_seconds)),
-    ...Object.entries(view.metrics).map(([name, { title, unit }]) =>
-      column(title, (/** @type {Case} */ item) => item.metrics?.[name]?.value, (item) => metricCell(item.metrics?.[name], unit))),
-    column("GB/s", (item) => item.gb_per_second, (item) => item.gb_per_second?.toFixed(2) ?? ""),
+    timeColumn(`${view.names[0]} time`, (item) => item.base_seconds),
+    timeColumn(`${view.names[1]} time, derived`, (item) => item.derived_seconds),
+    timeColumn(titleOfMeasuredTime(view), (item) => item.seconds),
+    timeColumn("device time", (item) => item.device_seconds),
+    ...Object.keys(view.metrics).map((name) => metricColumn(view, name)),
+    column("GB/s", (item) => item.gb_per_second, (item) => threeDigits(item.gb_per_second)),
   ];
   return columns.filter(({ key }) => view.cases.some((item) => known(key(item))));
 }
 
-/** @type {Table<Case>} */
-const caseTable = new Table("cases", (changes) => choose(changes));
-
-/** The other tables keep their order to themselves. @template Item @param {string} id @param {number} size */
-function localTable(id, size) {
-  let chosen = { sort: "", page: "" };
-  let redraw = () => {};
-  /** @type {Table<Item>} */
-  const table = new Table(id, (changes) => {
-    chosen = { ...chosen, ...changes };
-    redraw();
-  });
-  return (/** @type {Column<Item>[]} */ columns, /** @type {Item[]} */ items) => {
-    redraw = () => table.show(columns, items, chosen, size);
-    redraw();
-  };
+/** Cases without a time have a table of their own, unless the filter leaves no others. A failure stands in both. @param {View} view @param {Case[]} cases */
+function showCases(view, cases) {
+  const tried = cases.filter((item) => hasTime(item) || item.verdict === "failed");
+  caseTable.show(caseColumns(view), tried.length ? tried : cases, state);
 }
 
-/** @typedef {ChangePoint & {item: Case}} CaseChange */
-/** @type {(columns: Column<CaseChange>[], items: CaseChange[]) => void} */
-const showChangeTable = localTable("changes", 15);
-/** @type {(columns: Column<Case>[], items: Case[]) => void} */
-const showVersionTable = localTable("versions", 15);
+/** @param {View} view @param {Case[]} cases */
+function showUntimed(view, cases) {
+  const reasonOf = (/** @type {Case} */ item) => item.note || MEANINGS[item.verdict] || "";
+  const reasonColumn = column("reason", reasonOf, (item) => element("span", {}, ...withCode(reasonOf(item))), "text");
+  const untimed = cases.filter((item) => !hasTime(item));
+  showPart("untimed-section", !view.cases.every(hasTime), () => untimedTable.show([ID_COLUMN, verdictColumn(view), reasonColumn], untimed));
+}
+
+/** @param {number} ratio */
+const sizeOfChange = (ratio) => Math.abs(Math.log(ratio));
 
 /** @param {View} view @param {Case[]} cases */
 function showChanges(view, cases) {
-  const changes = cases.flatMap((item) => (item.past?.changes ?? []).map((own) => ({ ...own, item })));
-  changes.sort((a, b) => b.run - a.run || Math.abs(Math.log(b.ratio)) - Math.abs(Math.log(a.ratio)));
-  /** @type {Column<CaseChange>[]} */
+  const changes = cases.flatMap(({ id, past }) => (past?.changes ?? []).map((point) => ({ ...point, id })));
+  changes.sort((first, second) => second.run - first.run || sizeOfChange(second.ratio) - sizeOfChange(first.ratio));
+  /** @type {Column<ChangePoint & {id: string}>[]} */
   const columns = [
-    column("case", ({ item }) => item.id, ({ item }) => caseLink(item), "id"),
+    column("case", ({ id }) => id, ({ id }) => caseLink(id), "id"),
     column("began in", ({ run }) => run, ({ run }) => view.runs[run], "word"),
     column("kind", ({ is_creep }) => (is_creep ? "creep" : "step"), undefined, "word"),
     column("change", ({ ratio }) => ratio, ({ ratio }) => change(ratio)),
   ];
-  section("changes", view.cases.some((item) => item.past?.changes.length), () => showChangeTable(columns, changes));
+  showPart("changes-section", view.cases.some((item) => item.past?.changes.length), () => changeTable.show(columns, changes));
 }
-
-const MOST_BUILD_COLUMNS = 30; // Each case's chart shows the earlier ones.
 
 /** @param {View} view @param {Case[]} cases */
-function showVersions(view, cases) {
-  const columns = view.builds.map((build, index) =>
-    column(build, (/** @type {Case} */ item) => view.times[item.row][index], (item) => seconds(view.times[item.row][index])));
-  section("versions", columns.length, () => showVersionTable([ID_COLUMN, ...columns.reverse().slice(0, MOST_BUILD_COLUMNS)], cases));
+function showRatios(view, cases) {
+  const axis = view.ratio_axes.includes(state.along) ? state.along : view.ratio_axes[0];
+  const kept = new Set(cases.map(({ id }) => id));
+  const contrasts = view.cases.filter((item) => item.against[axis]).map((item) => ({ ...item.against[axis], id: item.id }));
+  const shown = contrasts.filter(({ id, baseline }) => kept.has(id) || kept.has(baseline));
+  shown.sort((first, second) => sizeOfChange(second.ratio) - sizeOfChange(first.ratio));
+  /** @type {Column<Contrast & {id: string}>[]} */
+  const columns = [
+    column("case", ({ id }) => id, ({ id }) => caseLink(id), "id"),
+    column("time", (row) => row.seconds, (row) => seconds(row.seconds)),
+    column("baseline", (row) => row.baseline_value, undefined, "word"),
+    column("its time", (row) => row.baseline_seconds, (row) => caseLink(row.baseline, seconds(row.baseline_seconds))),
+    column("ratio", ({ ratio }) => ratio, ({ text }) => text),
+  ];
+  showPart("ratios-section", axis, () => {
+    offer(fieldById("ratios-axis"), view.ratio_axes, axis);
+    ratioTable.show(columns, shown);
+  });
 }
 
-/** @param {Case[]} cases */
-function showCommands(cases) {
-  const commands = cases.filter((item) => item.verdict === "slower" && item.command).map((item) => item.command);
+/** @param {View} view @param {Case[]} cases */
+function showCommands(view, cases) {
+  const isRepeatable = (/** @type {Case} */ item) => item.verdict === "slower" && item.command;
+  const commands = cases.filter(isRepeatable).map((item) => item.command);
   const title = `Measure ${plural(commands.length, "regression")} again, side by side.`;
-  section("commands", commands.length, () => byId("commands").replaceChildren(commandBlock(title, commands.join("\n"))));
+  const content = commands.length ? commandBlock(title, commands.join("\n")) : "The filter leaves no regression.";
+  showPart("commands-section", view.cases.some(isRepeatable), () => byId("commands").replaceChildren(content));
 }

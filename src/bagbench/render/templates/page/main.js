@@ -1,11 +1,14 @@
 // The page is drawn from the state alone. A part is drawn again only if what it depends on has changed.
 
+const TYPING_DELAY = 80; // In milliseconds, a choice. Drawing after every key would make typing stutter.
+
 /** @type {View[]} */
 const VIEWS = JSON.parse(byId("data").textContent ?? "");
-for (const view of VIEWS) view.cases.forEach((item, row) => (item.row = row));
-const AXES = VIEWS.map((view) => axesOf(view.cases));
-const ROWS_ON_A_PAGE = 50;
-const TYPING_MILLISECONDS = 80; // Drawing after every key would make typing stutter.
+for (const view of VIEWS) {
+  view.axes = axesOf(view.cases);
+  view.caseById = new Map(view.cases.map((item) => [item.id, item]));
+  view.cases.sort(worstFirst);
+}
 
 /** @type {Map<string, string>} */
 const drawnFor = new Map();
@@ -17,63 +20,85 @@ function whenChanged(part, inputs, redraw) {
   redraw();
 }
 
-let waiting = 0;
-
-/** A year's heat map takes longer than all the rest, which must not wait for it. @param {() => void} work */
-function afterPaint(work) {
-  const mine = ++waiting;
-  requestAnimationFrame(() => setTimeout(() => mine === waiting && work(), TYPING_MILLISECONDS));
+/** @param {number} series */
+function showSeries(series) {
+  fieldById("view").selectedIndex = series;
+  for (const part of document.querySelectorAll("div[data-view]")) {
+    part.toggleAttribute("hidden", part.getAttribute("data-view") !== String(series));
+  }
+  byId("environments-section").hidden = !document.querySelector(`#environments-section [data-view="${series}"] h2`);
+  buildAxisMenus(VIEWS[series]);
+  showHelp(VIEWS[series]);
 }
 
 function render() {
   const series = VIEWS[Number(state.series)] ? Number(state.series) : 0;
-  const [view, axes, selection] = [VIEWS[series], AXES[series], [series, state.filter, state.verdict]];
-  const { cases, problem } = filtered(view, axes);
-  cases.sort((a, b) => severity(a.verdict) - severity(b.verdict) || (b.ratio ?? 0) - (a.ratio ?? 0));
-  const chosen = view.cases.find((item) => item.id === state.case) ?? cases[0];
+  const view = VIEWS[series];
+  const { cases, hint } = filtered(view);
+  const selection = [series, state.filter, state.verdict];
+  const caseId = openCaseId(view);
+  const width = byId("main").clientWidth;
 
-  whenChanged("series", [series], () => {
-    fieldById("view").selectedIndex = series;
-    for (const part of document.querySelectorAll("div[data-view]")) part.toggleAttribute("hidden", part.getAttribute("data-view") !== String(series));
-    buildAxisControls(axes);
-    section("health", view.health.length, () => drawHealth(view));
-  });
-  whenChanged("case", [series, chosen?.id], () => section("case", chosen, () => showCase(view, chosen)));
-  whenChanged("table", [...selection, state.sort, state.page], () => caseTable.show(caseColumns(view), cases, state, ROWS_ON_A_PAGE));
-  whenChanged("scaling", [...selection, state.by, state.size, state.chart], () => showScaling(view, cases));
-  whenChanged("selection", selection, () => {
-    const byName = cases.toSorted((a, b) => inNaturalOrder(a.id, b.id));
-    showControls(view, axes, cases, problem);
+  whenChanged("series", [series], () => showSeries(series));
+  whenChanged("case", [series, caseId, width], () => showCase(view, caseId));
+  byId("case-notice").textContent = caseId && noticeAboutCase(view, caseId, cases);
+  showMatches(view, cases, hint);
+  whenChanged("cases", [...selection, state.sort, state.page], () => showCases(view, cases));
+  whenChanged("ratios", [...selection, state.along], () => showRatios(view, cases));
+  whenChanged("tables", selection, () => {
+    showControls(view);
+    showUntimed(view, cases);
     showChanges(view, cases);
-    showVersions(view, byName);
-    showCommands(cases);
-    section("ratios", cases.some((item) => known(item.ratio)), () => drawRatios(cases));
-    section("heat", view.builds.length && cases.length, () => afterPaint(() => drawHeat(view, byName)));
-    section("bandwidth", cases.some((item) => item.bound), () => drawBandwidth(cases));
+    showBuildTable(view, cases);
+    showCommands(view, cases);
   });
+  whenChanged("charts", [...selection, width], () => {
+    showLargest(view, cases);
+    showHeat(view, cases);
+    showBandwidth(view, cases);
+  });
+  whenChanged("scaling", [...selection, state.size, state.by, state.chart, width], () => {
+    showPart("scaling-section", view.scaling.length, () => showScaling(view, cases));
+  });
+  whenChanged("health", [series, width], () => showPart("health-section", view.health.length, () => drawHealth(view)));
+  whenChanged("contents", [series, Boolean(caseId)], showContents);
 }
 
-let typing = 0;
+/** The address leaves out the first series, which is the default. @param {number} series */
+const seriesInAddress = (series) => (series > 0 ? String(series) : "");
+
+/** @param {HTMLElement} link */
+function follow(link) {
+  const { case: id = "", section } = link.dataset;
+  if (section) {
+    choose({ at: section });
+    goToSection(section);
+  } else if (link.closest("#conclusion")) {
+    // The conclusion is about the first series that has the case, whichever one is shown below it.
+    openCase(id, { series: seriesInAddress(VIEWS.findIndex((view) => view.caseById.has(id))) });
+  } else {
+    openCase(id);
+  }
+}
+
+let typingTimer = 0;
 byId("filter").oninput = () => {
-  clearTimeout(typing);
-  typing = setTimeout(() => choose({ filter: fieldById("filter").value, page: "" }, true), TYPING_MILLISECONDS);
+  clearTimeout(typingTimer);
+  typingTimer = setTimeout(() => chooseCases({}, true), TYPING_DELAY);
 };
 byId("controls").onsubmit = (event) => event.preventDefault();
-byId("clear").onclick = () => {
-  choose({ filter: "", verdict: "", page: "" });
-  byId("filter").focus();
-};
-byId("verdict").onchange = () => choose({ filter: fieldById("filter").value, verdict: fieldById("verdict").value, page: "" });
-byId("view").onchange = () => choose({ series: String(fieldById("view").selectedIndex || ""), verdict: "", page: "" });
-for (const name of ["by", "size", "chart"]) byId(`scaling-${name}`).onchange = () => choose({ [name]: fieldById(`scaling-${name}`).value });
+byId("clear").onclick = () => chooseCases({ filter: "", verdict: "" });
+byId("verdict").onchange = () => chooseCases({ verdict: fieldById("verdict").value });
+byId("view").onchange = () => choose({ series: seriesInAddress(fieldById("view").selectedIndex), verdict: "", page: "", at: "machine" });
+byId("ratios-axis").onchange = () => choose({ along: fieldById("ratios-axis").value, at: "ratios" });
+for (const menu of /** @type {const} */ (["size", "by", "chart"])) byId(`scaling-${menu}`).onchange = () => chooseInScaling(menu);
 addEventListener("click", (event) => {
-  const link = /** @type {HTMLElement} */ (event.target).closest?.("a[data-case]");
-  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  const link = /** @type {HTMLElement} */ (event.target).closest?.("a[data-case], a[data-section]");
+  const opensElsewhere = event.ctrlKey || event.metaKey || event.shiftKey;
+  if (!link || opensElsewhere) return;
   event.preventDefault();
-  // The conclusion is about the first series, whichever one is shown below it.
-  const id = link.getAttribute("data-case") ?? "";
-  const first = VIEWS.findIndex((view) => view.cases.some((item) => item.id === id));
-  openCase(id, link.closest("#conclusion") ? { series: String(first > 0 ? first : "") } : {});
+  follow(/** @type {HTMLElement} */ (link));
 });
-render();
-if (state.case) byId("case-section").scrollIntoView();
+// A phone also resizes the window while it scrolls, to hide its own bars. Only a new width needs new charts.
+addEventListener("resize", () => whenChanged("window", [innerWidth], () => keepingPlace(render)));
+openAddress();

@@ -1,4 +1,4 @@
-// These are the shapes of the data that render/page embeds. A time is in seconds, and a ratio is new over base.
+// The shapes of the data that render/page embeds. A time is in seconds, and a ratio is new over base.
 type Maybe<T> = T | null | undefined;
 type Figures = (number | null)[];
 
@@ -8,19 +8,24 @@ interface ChangePoint { run: number; ratio: number; is_creep: boolean }
 /** Each list of figures has an entry for each run. */
 interface Past {
   measured: Figures;
-  corrected: Figures;
+  /** The times at the machine's usual speed, if anything tells that speed. */
+  corrected: Figures | null;
   fitted: Figures;
-  is_corrected: boolean;
   noise: number;
   changes: ChangePoint[];
   breaks: number[];
 }
 
+/** Each list has an entry for each build. A ratio is to the first build that has the case. */
+interface ByBuild { times: Figures; ratios: Figures; is_clear: number[] }
+
+/** A case's ratio to its baseline, which is a case of the same run that differs from it in one axis. */
+interface Contrast { baseline: string; baseline_value: string; baseline_seconds: number; seconds: number; ratio: number; text: string }
+
 interface Case {
-  /** This is its place among the view's cases. The script adds it. */
-  row: number;
   id: string;
   axes: Record<string, string>;
+  /** Without a comparison, the case's status stands here. */
   verdict: string;
   note?: string;
   since?: string;
@@ -28,40 +33,50 @@ interface Case {
   low?: Maybe<number>;
   high?: Maybe<number>;
   threshold?: Maybe<number>;
+  /** The ratio is corrected, by a reference build or by the yardsticks. */
+  allows_for_machine?: boolean;
   base_seconds?: Maybe<number>;
+  /** The new time as measured. */
   seconds?: Maybe<number>;
+  /** The base time multiplied by the ratio, where the sides took turns. */
+  derived_seconds?: number;
   device_seconds?: number;
   metrics?: Record<string, MetricFigures>;
   gb_per_second?: number;
   share?: number;
-  bound?: string;
   past?: Maybe<Past>;
+  by_build?: ByBuild;
   command?: Maybe<string>;
-  /** For each axis, it holds the ratio to the baseline of that axis, in words. */
-  against?: Record<string, string>;
+  /** The keys are axes. */
+  against: Record<string, Contrast>;
 }
 
-/** A point is a size and the row of its case. */
-interface Curve { name: string; points: [number, number][] }
+interface Curve { name: string; points: [size: number, caseId: string][] }
 interface ScalingChart { size: string; by: string; name: string; curves: Curve[] }
 
 interface View {
   cases: Case[];
-  names: [string, string];
+  names: [base: string, new: string];
   metrics: Record<string, { title: string; unit: string }>;
-  words: Record<string, [string, string]>;
+  words: Record<string, [axis: string, value: string]>;
   scaling: ScalingChart[];
+  ratio_axes: string[];
   runs: string[];
-  health: { name: string; ratios: Figures }[];
-  /** The three matrices have a row for each case and a column for each of these. */
   builds: string[];
-  times: Figures[];
-  ratios: Figures[];
-  clear: number[][];
+  health: { name: string; ratios: Figures }[];
+  /** The script adds the next two. */
+  caseById: Map<string, Case>;
+  axes: Axes;
 }
 
-/** This is all that the reader has chosen, and what the address holds. An empty text is the default. */
-type State = Record<"series" | "filter" | "verdict" | "case" | "sort" | "page" | "size" | "by" | "chart", string>;
+/** For each axis, the number of cases that have each of its values. */
+type Axes = Map<string, Map<string, number>>;
+
+/** All that the reader has chosen, which the address holds. An empty text is the default. `at` names a section. */
+type State = Record<"series" | "filter" | "verdict" | "case" | "sort" | "page" | "along" | "size" | "by" | "chart" | "at", string>;
+
+/** One word of the filter. It has an axis if it stands for exact values. */
+interface Term { word: string; isNegated: boolean; axis?: string; values: string[] }
 
 interface Column<Item> {
   title: string;
