@@ -247,7 +247,7 @@ def test_a_users_own_test_in_stored_runs_gets_a_verdict_and_a_page(cli, tmp_path
         path.write_text(json.dumps(stored))
     report = cli("report", "history", "--foreign-threshold", "10%", "--html", "page.html").stdout
     assert re.search(r"Slower \(1\)\n.*\n.*\+20\.0%.*bench\.py::test_lookup", report)
-    assert re.findall(r'"is_corrected":(\w+)', Path("page.html").read_text()) == ["true"] * 3 + ["false"]
+    assert re.findall(r'"corrected":(\[|null)', Path("page.html").read_text()) == ["["] * 3 + ["null"]
 
 
 def test_a_large_history_is_read_on_several_cores_with_the_same_result(cli, tmp_path, monkeypatch):
