@@ -10,6 +10,13 @@ from support import pages
 from bagbench.cli import main
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    # Chromium would load its own address bar, as a page, for each tab.
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,InitialWebUI",
+]
+NO_PLOTLY = "const Plotly = { react: async () => ({ on() {}, removeAllListeners() {} }) };"
 WRITERS = {"one run": pages.write_default_run, "history": pages.write_two_machines, "gpu": pages.write_gpu_nights}
 
 
@@ -53,7 +60,7 @@ def browser_tabs():
     if not CHROMIUM:
         pytest.skip("needs Chromium on the path")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
         yield Tabs(browser.new_context(offline=True, permissions=["clipboard-read", "clipboard-write"]))
         browser.close()
 
@@ -86,8 +93,12 @@ def show(tabs, address_of):
 
 
 @pytest.fixture
-def open_report(tabs, cli, tmp_path):
-    def open_page(*words):
+def open_report(tabs, cli, tmp_path, monkeypatch):
+    """Plotly takes most of the time to load a page, so a test that looks at no chart does without it."""
+
+    def open_page(*words, with_charts=False):
+        if not with_charts:
+            monkeypatch.setattr("plotly.offline.get_plotlyjs", lambda: NO_PLOTLY)
         assert cli("report", *words, "--html", "page.html").exit_code == 0
         return tabs.open((tmp_path / "page.html").as_uri())
 

@@ -47,7 +47,7 @@ def test_a_history_with_two_references_shows_the_machines_health_and_its_break(o
     references = ["2.12.0"] * 6 + ["2.13.0"] * 3
     nights = [referenced.night(number, (name,), cases=bags(10)) for number, name in enumerate(references)]
     referenced.stored(tmp_path / "runs", nights)
-    page = open_report("runs")
+    page = open_report("runs", with_charts=True)
     assert legend(page, "health") == ["torch 2.12.0", "torch 2.13.0"]
     expect(page.locator("#history .shapelayer path")).to_have_count(1)
     expect(page.locator("#history-help")).to_contain_text("A grey line is a break")
@@ -83,7 +83,7 @@ def test_text_from_files_stays_text(open_report, tmp_path):
         run = simulated_night(cases, night, lambda case, night=night: 1 + night)
         change_environment(run, torch=f"{run.environment.torch}{HOSTILE} `{HOSTILE}`")
         write_run(run, tmp_path / "runs" / f"{night}.json")
-    page = open_report("runs")
+    page = open_report("runs", with_charts=True)
     assert HOSTILE in page.inner_text("#case-facts") and HOSTILE in page.inner_text("#conclusion")
     choices = f"series=__proto__&page=1e9&sort=constructor&at=]&case={HOSTILE}&filter=constructor {HOSTILE}"
     page.evaluate("choices => location.hash = choices", choices)

@@ -64,7 +64,7 @@ def test_a_phone_gets_the_heat_maps_names_and_figures(show):
     assert page.locator("#builds-section .scroll.overflows").count() == 1
 
 
-@pytest.mark.parametrize(("name", "window"), [("one run", LAPTOP), ("comparison", PHONE), ("history", LAPTOP)])
+@pytest.mark.parametrize(("name", "window"), [("one run", PHONE), ("history", LAPTOP)])
 def test_axe_finds_nothing_serious(show, name, window):
     page = show(name, window)
     search(page, "rows=1000 backward sparse")

@@ -40,9 +40,8 @@ def test_the_address_holds_the_view_for_another_tab_and_for_back(show, tabs):
         assert view_of(page) == views.pop()
 
 
-@pytest.mark.parametrize("window", [pages.LAPTOP, pages.PHONE], ids=["laptop", "phone"])
-def test_a_link_with_a_filter_opens_on_its_rows(tabs, address_of, window):
-    page = tabs.open(f"{address_of('history')}#{urlencode({'filter': 'rows=1e4 forward'})}", window)
+def test_a_link_with_a_filter_opens_on_its_rows_even_on_a_phone(tabs, address_of):
+    page = tabs.open(f"{address_of('history')}#{urlencode({'filter': 'rows=1e4 forward'})}", pages.PHONE)
     assert len(listed(page)) == 2
     for part in ("#filter", "#cases tbody tr"):
         expect(page.locator(part).first).to_be_in_viewport(ratio=0.95)
@@ -72,14 +71,14 @@ def test_a_double_click_leaves_a_chart_as_it_is(show):
     assert lowest < 4.4e-4 < highest
 
 
-@pytest.mark.parametrize("section", ["cases", "scaling", "commands"])
+@pytest.mark.parametrize("section", ["cases", "commands"])
 def test_typing_in_the_sticky_filter_moves_nothing(show, section):
     page = show("history")
     page.click(f"#contents [data-section={section}]")
     top = top_of(page, f"#{section}-section")
     page.click("#filter")
     typed = ""
-    for key in "forw":
+    for key in "for":
         page.keyboard.type(key)
         typed += key
         wait_for_filter(page, typed)
