@@ -1,7 +1,8 @@
 """Set up .venv if need be, then run the benchmarks or the tests in it. Needs only Python 3.10 or later.
 
     python bootstrap.py bench [pytest options]    pytest benchmarks --benchmark-only
-    python bootstrap.py test [pytest options]     pytest tests, in two processes
+    python bootstrap.py test [pytest options]     pytest tests, in three processes
+    python bootstrap.py quick [pytest options]    the tests that take under a minute together
     python bootstrap.py setup                     only the set-up, with the tools for development
 
 BAGBENCH_TORCH chooses another torch, as in BAGBENCH_TORCH=torch==2.14.1.
@@ -17,10 +18,15 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 TESTED_TORCH = "torch==2.13.0"
+QUICK_TESTS = (
+    *("formats", "judge", "search", "sweeps", "project/test_style.py", "stats/test_trends.py"),
+    *("suites/test_audit.py", "suites/test_axes.py", "suites/test_operators.py"),
+)
 # Tests often wait for a worker, so three processes keep two cores busy.
 TASKS = {
     "bench": ["benchmarks", "--benchmark-only"],
     "test": ["tests", "--numprocesses=3", "--dist=worksteal"],
+    "quick": [*(f"tests/{part}" for part in QUICK_TESTS), "--numprocesses=2", "--dist=worksteal"],
     "setup": None,
 }
 

@@ -153,10 +153,6 @@ class Benchmark:
     def footprint(self, case: Parameters) -> Footprint | None:
         return None
 
-    def working_set(self, case: Parameters, bytes_moved: int) -> int:
-        """Return the bytes that the calls touch before they touch the same ones again."""
-        return bytes_moved
-
     # The forms of a case
 
     def build(self, case: Parameters, functions: Mapping[str, Any]) -> Any:

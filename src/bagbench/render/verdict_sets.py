@@ -14,7 +14,13 @@ from bagbench.render import machine
 from bagbench.render.reproduce import ab_command
 from bagbench.units import format_share, plural
 
-_CORRECTED = "changes are corrected for the machine's speed in each run; times are as measured."
+
+def _corrected(cases: Mapping[str, Case]) -> str:
+    on_cuda = [case.on_cuda for case in cases.values()]
+    if on_cuda and all(on_cuda):
+        return "CUDA changes are not corrected for the machine's speed; times are as measured."
+    changes = "changes on the CPU" if any(on_cuda) else "changes"
+    return f"{changes} are corrected for the machine's speed in each run; times are as measured."
 
 
 def describe_side(run: Run) -> str:
@@ -76,7 +82,7 @@ def _method(comparison: Comparison) -> str:
     if words := _by_reference(comparison.verdicts, comparison.new):
         return f"By reference: {words} {limits}"
     if comparison.shares_a_yardstick:
-        return f"Unpaired: {_CORRECTED} {limits}"
+        return f"Unpaired: {_corrected(comparison.cases)} {limits}"
     return f"Unpaired, with no yardstick in common, so the intervals allow for much drift. {limits}"
 
 
@@ -87,7 +93,7 @@ def _history_method(history: History) -> str:
             "History of another tool's medians, as measured: nothing allows for the machine's speed. "
             f"Threshold {_threshold_words(thresholds, thresholds.foreign)}."
         )
-    words = _by_reference(history.verdicts, history.last.run) or _CORRECTED
+    words = _by_reference(history.verdicts, history.last.run) or _corrected(history.cases)
     return f"History: {words} {_limits(thresholds, history.verdicts, history.cases)}"
 
 

@@ -128,9 +128,6 @@ class TableBenchmark(Benchmark):
     def footprint(self, case: Parameters) -> Footprint:
         return sizes.footprint(spec_of(case))
 
-    def working_set(self, case: Parameters, bytes_moved: int) -> int:
-        return sizes.working_set(spec_of(case))
-
     def _builder(self, case: Parameters) -> Function:
         assert self.function
         return whole_layer if implementation(case["impl"]).is_layer else self.function

@@ -222,15 +222,3 @@ def cost(case: Spec) -> int:
             rows_per_call += 2 * gradient_rows
         total += (row_count(table) + _CALLS_IN_A_PROCESS * rows_per_call) * row_bytes(table)
     return int(total)
-
-
-def working_set(case: Spec) -> int:
-    total = 0
-    for table in tables_of(case):
-        rows = bag_count(table)  # The output, or its gradient.
-        if table["phase"] != "backward":
-            rows += min(row_count(table), batch_count(table) * lookup_count(table))
-        if table["phase"] != "forward":
-            rows += _gradient_rows(table)
-        total += rows * row_bytes(table)
-    return total

@@ -51,9 +51,6 @@ class _BucketWeighted(TableBenchmark):
             return of_buckets
         return Footprint.together([super().footprint(case), of_buckets])
 
-    def working_set(self, case: Parameters, bytes_moved: int) -> int:
-        return super().working_set(case, bytes_moved) if case["pooled"] else bytes_moved
-
     def script_lines(self, case: Spec) -> list[str]:
         from bagbench.suites.embeddings.reproducers.buckets import bucket_script
 
