@@ -69,7 +69,7 @@ def test_a_night_from_shards_to_report(checkout, tmp_path):
     assert summary.startswith("## Regression: 1 slower")
     assert "measured again side by side" in summary
     assert "Start with embedding_bag-forward-rows:11-" in summary.splitlines()[0]
-    assert "Against the copy bandwidth" in summary
+    assert "Time per call by version" in summary
     (failed,) = ElementTree.parse(report / "junit.xml").findall(".//testcase[failure]")
     assert "rows:11-" in failed.get("name")
     assert "<title>bagbench: Regression: 1 slower" in (report / "index.html").read_text(encoding="utf-8")

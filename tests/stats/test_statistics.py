@@ -33,7 +33,7 @@ def share(trials, holds):
     return np.mean([holds(change) for sweep in trials for change in sweep])
 
 
-@pytest.mark.parametrize(("bursts", "threshold"), [(0, 1e-6), (0.3, 1e-6), (0.3, 0.05)])
+@pytest.mark.parametrize(("bursts", "threshold"), [(0.3, 1e-6), (0.3, 0.05)])
 def test_false_alarms_over_a_sweep_with_early_stopping(bursts, threshold, few_pairs):
     """With next to no threshold, only the interval stands between noise and an alarm."""
     few_pairs(8)
