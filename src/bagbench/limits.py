@@ -1,5 +1,7 @@
 """The limits on what a typed file or a call may ask for. Each is a choice, which docs/limits.md states."""
 
+from bagbench.errors import InputError
+
 # Python's TOML parser needs up to 300 times a file's size in memory, and the square of a dotted key's length.
 MOST_TOML_BYTES = 2_000_000
 MOST_KEY_PARTS = 4
@@ -20,3 +22,9 @@ MOST_ROUNDS = 10_000_000
 LONGEST_MAX_TIME = 10_000.0  # At 1 ms a sample, this many seconds give MOST_ROUNDS samples.
 LONGEST_MIN_TIME = 1000.0
 LONGEST_BUDGET = 1e8  # Three years of seconds admit a number that is meant as no limit.
+
+
+def require_budget(budget: object) -> None:
+    """Refuse a budget that Python code gave, unless it is a number of seconds within the limit."""
+    if not (isinstance(budget, int | float) and 0 < budget <= LONGEST_BUDGET):
+        raise InputError(f"budget: {budget!r} is not a time. Give seconds above 0, and up to {LONGEST_BUDGET:,.0f}.")

@@ -37,7 +37,7 @@ class Attempt(NamedTuple):
     kind: FindingKind | None  # None means that the case passed.
     reason: str = ""
     errors: dict[str, tuple[float, float]] = {}  # noqa: RUF012 - A tuple's field is never changed.
-    was_slow: bool = False  # Many more like it would use up the budget.
+    has_hung: bool = False  # Many more like it would use up the budget.
 
 
 class Examiner(Protocol):
@@ -60,7 +60,12 @@ class _Lead:
 
     finding: Finding
     region: Region
-    is_slow: bool = False
+    has_hung: bool = False
+    is_being_traced: bool = False
+
+    def explains(self, point: Point) -> bool:
+        """A lead that is being traced explains nothing yet, or it would hide its own points."""
+        return self.finding.is_repeatable and not self.is_being_traced and self.region.contains(point)
 
 
 class FaultSearch:
@@ -119,8 +124,7 @@ class FaultSearch:
             self._count(case, attempt)
 
     def _is_known(self, point: Point, kind: FindingKind | None = None) -> bool:
-        leads = [lead for lead in self._leads if lead.finding.is_repeatable and kind in (None, lead.finding.kind)]
-        return any(lead.region.contains(point) for lead in leads)
+        return any(lead.explains(point) for lead in self._leads if kind in (None, lead.finding.kind))
 
     def _shows(self, kind: FindingKind, point: Point) -> bool | None:
         """A point of another finding tells nothing, or one fault would be shrunk into another."""
@@ -165,7 +169,7 @@ class FaultSearch:
                     return True
                 if attempt and attempt.kind:
                     first_of_kind.setdefault(attempt.kind, point)
-                if self._coverage.failed >= _MOST_FAILURES_FOR_A_START or (attempt and attempt.was_slow):
+                if self._coverage.failed >= _MOST_FAILURES_FOR_A_START or (attempt and attempt.has_hung):
                     break
             return False
         finally:
@@ -178,7 +182,7 @@ class FaultSearch:
         assert case
         attempt = self._attempts[case.id]
         region = Region(point, {name: one_of([point[name]]) for name in changed}, frozenset(changed))
-        lead = _Lead(Finding(kind, case, [], attempt.reason, is_traced=not changed), region, attempt.was_slow)
+        lead = _Lead(Finding(kind, case, [], attempt.reason, is_traced=not changed), region, attempt.has_hung)
         self._set_region(lead, region)
         self._leads.append(lead)
         self._ask_other_side(lead)
@@ -227,12 +231,11 @@ class FaultSearch:
             self._leads.remove(lead)
             return
         is_failure = kind is FindingKind.FAILED
-        if is_failure and not lead.is_slow and not self._is_repeatable(lead):
+        if is_failure and not lead.has_hung and not self._is_repeatable(lead):
             self._keep_as_unrepeatable(lead)
             return
 
-        # While it is traced, the lead must not hide its own points from `_shows`.
-        lead.region = replace(lead.region, rules={"op": one_of([])})
+        lead.is_being_traced = True
         shows = partial(self._shows, kind)
         simplest = shrink(point, self._start, shows)
         if self._is_like_an_earlier_one(lead, simplest):
@@ -241,19 +244,20 @@ class FaultSearch:
         changed = changed_axes(simplest, self._start)
         region = Region(simplest, {name: one_of([simplest[name]]) for name in changed}, frozenset(changed))
         try:
-            if not lead.is_slow:
+            if not lead.has_hung:
                 region = region_around(self._space, simplest, self._start, shows, varies_all=is_failure)
                 as_typed = self._space.without_short_cuts(region.simplest)
                 if shows(as_typed):
                     region = replace(region, simplest=as_typed)
             lead.finding = replace(lead.finding, is_traced=True)
         finally:
+            lead.is_being_traced = False
             self._set_region(lead, region)
         self._ask_other_side(lead)
 
     def _is_worth_trying(self, point: Point) -> bool:
-        leads = [lead for lead in self._leads if lead.finding.is_repeatable and lead.region.contains(point)]
-        if any(lead.is_slow for lead in leads):
+        leads = [lead for lead in self._leads if lead.explains(point)]
+        if any(lead.has_hung for lead in leads):
             return False
         return not leads or self._random.random() < _SHARE_TRIED_IN_KNOWN_REGIONS
 

@@ -13,7 +13,7 @@ from bagbench.errors import InputError
 from bagbench.formats.frame import to_frame
 from bagbench.formats.reader import PathLike
 from bagbench.judge.thresholds import DEFAULT_THRESHOLD, Thresholds, ThresholdSpec
-from bagbench.limits import LONGEST_BUDGET, MOST_PROCESSES
+from bagbench.limits import MOST_PROCESSES, require_budget
 from bagbench.model.run import Run
 from bagbench.model.settings import Settings
 from bagbench.model.sweep import Sweep
@@ -103,8 +103,8 @@ def ab(
     A side is a build, a dict of axes for that side alone, or None for this interpreter. `sweep` and the axes are as
     for `run`, and `budget` is in seconds.
     """
-    if budget is not None and not (isinstance(budget, int | float) and 0 < budget <= LONGEST_BUDGET):
-        raise InputError(f"budget: {budget!r} is not a time. Give seconds above 0, and up to {LONGEST_BUDGET:,.0f}.")
+    if budget is not None:
+        require_budget(budget)
     for side in (base, new):
         if build := _build(side):
             check_build(build)

@@ -18,7 +18,7 @@ from bagbench.engine.trials import Trials
 from bagbench.errors import InputError
 from bagbench.formats.findings import to_frame
 from bagbench.judge.findings import too_little_tried
-from bagbench.limits import LONGEST_BUDGET
+from bagbench.limits import require_budget
 from bagbench.model.case import Case
 from bagbench.model.code import names_code
 from bagbench.model.finding import CheckResult, FindingKind
@@ -93,7 +93,7 @@ class _WorkerExaminer:
         if tried.outcome == "passed":
             return Attempt(None, errors=tried.errors)
         kind = FindingKind.UNSUPPORTED if tried.outcome == "unsupported" else FindingKind.FAILED
-        return Attempt(kind, tried.reason, was_slow=tried.has_hung)
+        return Attempt(kind, tried.reason, has_hung=tried.has_hung)
 
     def attempt(self, cases: Sequence[Case], in_fresh_process: bool = False) -> list[Attempt]:
         results = self._results(self._trials, cases, in_fresh_process)
@@ -193,8 +193,7 @@ def check(
     others are explored. `budget` is in seconds. `attrs["tried"]` counts the cases, and `attrs["warnings"]` says if they
     were too few.
     """
-    if not (isinstance(budget, int | float) and 0 < budget <= LONGEST_BUDGET):
-        raise InputError(f"budget: {budget!r} is not a time. Give seconds above 0, and up to {LONGEST_BUDGET:,.0f}.")
+    require_budget(budget)
     held: Mapping[str, Any] = axes if op is None else {"op": op, **axes}
     variant = variant_for("current", None if build is None else os.fspath(build))
     result = run_check(CheckRequest(tuple(words_of(held)), variant, budget=budget, seed=seed))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,15 +21,16 @@ from bagbench.suites.embeddings.timed.lookups import Lookups
 _CLOSE_TO_TORCHS = 2e-6
 
 
+def _form(tensor: torch.Tensor) -> tuple[object, ...]:
+    return tensor.shape, tensor.dtype, tensor.layout, tensor.device
+
+
+def _has_nan(tensors: Sequence[torch.Tensor]) -> bool:
+    return any(not tensor.is_sparse and tensor.isnan().any() for tensor in tensors)
+
+
 def _is_close(result: Any, torchs: torch.Tensor) -> bool:
-    if not isinstance(result, torch.Tensor):
-        return False
-    if (result.shape, result.dtype, result.layout, result.device) != (
-        torchs.shape,
-        torchs.dtype,
-        torchs.layout,
-        torchs.device,
-    ):
+    if not isinstance(result, torch.Tensor) or _form(result) != _form(torchs):
         return False
     if torchs.is_sparse:
         return torch.equal(result._indices(), torchs._indices()) and _is_close(result._values(), torchs._values())
@@ -66,15 +66,9 @@ class AuditedLookups(CheckedLookups, Auditor):
     def auditor(self) -> Auditor:
         return self
 
-    def _returning_all(self, forward: Call) -> Call:
-        if self._phase == "backward":
-            return self.timed.backward_of(forward)
-        # A step hides its results in the table, so its audited form leaves out the update.
-        return forward if self._phase == "forward" else partial(self.timed.output_and_gradients, forward)
-
     def call(self, number: int) -> Call:
         if self._phase == "step":
-            return self._returning_all(self.timed.forwards[number % len(self.timed.forwards)])
+            return self.timed.call_with_results(self.timed.forwards[number % len(self.timed.forwards)])
         return self.calls[number]
 
     def require_right(self, numbers: Sequence[int], results: Sequence[object]) -> None:
@@ -87,11 +81,10 @@ class AuditedLookups(CheckedLookups, Auditor):
         rules.require_own_memory(parts, self._recorder.calls_of(0)[0].tensors)
         for number, result in zip(numbers, results, strict=True):
             batch = number % len(self.timed.forwards)
-            if not _are_close(result, self._returning_all(self._torchs_forwards[batch])()):
+            if not _are_close(result, self.timed.call_with_results(self._torchs_forwards[batch])()):
                 self._require_as_reference(batch, result)
-        if all(copy.is_sparse or not copy.isnan().any() for copy in copies) and _are_close(copies, last_parts):
-            return
-        raise BrokenRule("its result was not complete when it returned. Finish the work before returning")
+        if _has_nan(copies) or not _are_close(copies, last_parts):
+            raise BrokenRule("its result was not complete when it returned. Finish the work before returning")
 
     def _require_as_reference(self, batch: int, result: Any) -> None:
         self._require_inputs_intact([batch], with_values=False)
@@ -125,8 +118,7 @@ class AuditedLookups(CheckedLookups, Auditor):
     def _require_repeatable_backward(self) -> None:
         backward = self.timed.backward_of(self.timed.forwards[0])
         first = [gradient.clone() for gradient in tensors_in(backward())]
-        has_nan = any(not gradient.is_sparse and gradient.isnan().any() for gradient in first)
-        if not has_nan and not _are_close(backward(), first):
+        if not _has_nan(first) and not _are_close(backward(), first):
             raise BrokenRule(
                 "a second backward pass over one graph gives other gradients, so it overwrites a tensor that it "
                 "saved. Autograd's rule is that saved tensors stay as they are, since retain_graph=True reuses them"

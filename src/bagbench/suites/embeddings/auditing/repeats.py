@@ -8,7 +8,6 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
 
 import numpy as np
 import torch
@@ -47,15 +46,9 @@ class RepeatTrial:
         self._batches = min(len(timed.forwards), _BATCHES)
         self._random = np.random.default_rng()
 
-    def _new_call(self, forward: Call) -> Call:
-        phase = self._timed.case["phase"]
-        if phase == "backward":
-            return self._timed.backward_of(forward)
-        return forward if phase == "forward" else partial(self._timed.output_and_gradients, forward)
-
     def _kernels_call(self, batch: int, is_new: bool) -> Call:
         """A new graph is built either way, so that both arms disturb the caches alike."""
-        on_new_graph = self._new_call(self._timed.forwards[batch])
+        on_new_graph = self._timed.call_with_results(self._timed.forwards[batch])
         return on_new_graph if is_new or self._timed.case["phase"] == "step" else self._timed.calls[batch]
 
     def _write_ids(self, batch: int, is_new: bool, undo: ExitStack) -> None:
@@ -74,7 +67,7 @@ class RepeatTrial:
             for written in {batch, torchs_batch}:
                 self._write_ids(written, is_new, undo)
             kernels = self._kernels_call(batch, is_new)
-            torchs = self._new_call(self._torchs_forwards[torchs_batch])
+            torchs = self._timed.call_with_results(self._torchs_forwards[torchs_batch])
             order = [kernels, torchs] if number % 2 else [torchs, kernels]
             seconds = {call: self._stopwatch([call]) for call in order}
         return seconds[kernels] / seconds[torchs]

@@ -50,11 +50,19 @@ class Lookups:
             return lambda: coalesced(*backward())
         return backward
 
-    def output_and_gradients(self, forward: Call) -> tuple[Any, Sequence[torch.Tensor]]:
+    def _output_and_gradients(self, forward: Call) -> tuple[Any, Sequence[torch.Tensor]]:
         """Do the work of a step, without its update."""
         output: Any = forward()
         gradients = torch.autograd.grad(output, self.learned, self.grad_output)
         return output, coalesced(*gradients) if self.case.get("coalesce") else gradients
+
+    def call_with_results(self, forward: Call) -> Call:
+        """Return a call of the case's phase that returns all that it computes. A step's leaves out the update."""
+        if self.case["phase"] == "backward":
+            return self.backward_of(forward)
+        if self.case["phase"] == "step":
+            return partial(self._output_and_gradients, forward)
+        return forward
 
     def renew_graphs(self) -> None:
         """Autograd refuses a graph whose inputs have changed since it was built."""
