@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from bagbench import functional
     from bagbench.formats.frame import load_results
     from bagbench.suites.embeddings.capture.api import capture
-    from bagbench.workflows.api import ab, run
+    from bagbench.workflows.api import ab, hunt, run
     from bagbench.workflows.check import check
     from bagbench.workflows.compare import compare_runs
 
@@ -28,6 +28,7 @@ __all__ = [
     "check",
     "compare_runs",
     "functional",
+    "hunt",
     "load_results",
     "run",
 ]
@@ -47,6 +48,7 @@ _register(_embeddings)
 _HOMES = {
     "ab": "bagbench.workflows.api",
     "run": "bagbench.workflows.api",
+    "hunt": "bagbench.workflows.api",
     "check": "bagbench.workflows.check",
     "capture": "bagbench.suites.embeddings.capture.api",
     "compare_runs": "bagbench.workflows.compare",

@@ -100,6 +100,20 @@ def read_share(raw: float | str) -> float:
     raise InputError(f"'{raw}' is not a threshold. Give a percentage above zero, such as 5%, or a share, such as 0.05.")
 
 
+def read_least_ratio(raw: float | str) -> float:
+    """Read a threshold written as a factor, such as 2x, or as a share, and return it as a ratio above 1."""
+    text = str(raw).strip().lower()
+    if not text.endswith(("x", "\N{MULTIPLICATION SIGN}")):
+        return 1 + read_share(raw)
+    factor = re.fullmatch(r"[0-9]{1,6}([.,][0-9]{1,2})?", text[:-1].strip())
+    ratio = float(factor[0].replace(",", ".")) if factor else 0.0
+    if ratio <= 1:
+        raise InputError(
+            f"'{raw}' is not a threshold. Give a factor above 1, such as 2x or 1.5x, or a share, such as 20%."
+        )
+    return ratio
+
+
 def read_bytes(text: str) -> float:
     """Read a size written as 500 B, 1.5 MB or 7GiB."""
     size = re.fullmatch(r"(?P<number>\d+(?:\.\d+)?) *(?:(?P<prefix>[kmgt])(?P<binary>i)?)?b", text.strip().lower())

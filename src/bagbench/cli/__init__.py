@@ -15,6 +15,7 @@ from bagbench.cli.compare import compare_command
 from bagbench.cli.explain import explain_command
 from bagbench.cli.export import export_command
 from bagbench.cli.gate import gate_command
+from bagbench.cli.hunt import hunt_command
 from bagbench.cli.list import list_command
 from bagbench.cli.merge import merge_command
 from bagbench.cli.outputs import ARGUMENTS
@@ -89,6 +90,7 @@ for command in (
     run_command,
     time_command,
     check_command,
+    hunt_command,
     list_command,
     compare_command,
     ab_command,

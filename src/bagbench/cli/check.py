@@ -4,18 +4,16 @@ from pathlib import Path
 import click
 
 from bagbench.cli.groups import option_group
-from bagbench.cli.options import PATH, Seconds
 from bagbench.cli.outputs import Outputs, output_options, pasteable
 from bagbench.cli.paths import protect_inputs
+from bagbench.cli.searching import out_option, seed_option, timeout_option, wall_budget_option, with_sweep_file
 from bagbench.cli.selection import words_argument
 from bagbench.cli.sides import (
     BUILD_HELP,
     SideOptions,
     index_option,
 )
-from bagbench.errors import InputError
-from bagbench.limits import LONGEST_BUDGET
-from bagbench.model.settings import Settings
+from bagbench.model.settings import CHECK_BUDGET
 from bagbench.render.publishing import INTERRUPTED, conclude
 
 _side_options = option_group(
@@ -39,18 +37,10 @@ _side_options = option_group(
 @click.command("check")
 @words_argument
 @_side_options
-@click.option(
-    "--budget", type=Seconds(LONGEST_BUDGET), default=30.0, help="Wall time, apart from compiling (default: 30s)."
-)
-@click.option("--seed", type=click.IntRange(0), default=0, help="The seed for the random cases (default: 0).")
-@click.option(
-    "--case-timeout",
-    "timeout",
-    type=Seconds(),
-    default=Settings.timeout,
-    help=f"A case may compile for ten times this long (default: {Settings.timeout:.0f}s).",
-)
-@click.option("--out", type=PATH, metavar="SWEEP.toml", help="Also write the findings' cases as a sweep.")
+@wall_budget_option(CHECK_BUDGET)
+@seed_option
+@timeout_option
+@out_option
 @output_options("json", "markdown")
 def check_command(
     words: tuple[str, ...],
@@ -72,11 +62,7 @@ def check_command(
     from bagbench.render.findings import outline
     from bagbench.workflows.check import CheckRequest, run_check
 
-    if out and out in outputs.paths.values():
-        raise InputError("--out names the same file as another output. Give each its own.")
-    if out:
-        outputs = Outputs({**outputs.paths, "out": out})
-    outputs.ensure_writable()
+    outputs = with_sweep_file(outputs, out)
     checked = sides.new.variant()
     earlier = None
     if sides.base.build or sides.base.assignments:

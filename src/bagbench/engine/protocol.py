@@ -186,7 +186,10 @@ class Audit(Request[Amount]):
 
 @dataclass(frozen=True)
 class Try(Request[Tried]):
-    """Build, check, audit and release a case. Only a supervisor can answer this."""
+    """Build, check, audit and release a case. Only a supervisor can answer this.
+
+    The limits also hold for the requests that follow, until the next `Try`.
+    """
 
     parameters: dict[str, Any]
     data: Any
@@ -195,6 +198,16 @@ class Try(Request[Tried]):
     patience: float  # The case hangs if a call stands still for longer.
     compile_limit: float  # The case hangs if it needs longer in all.
     needs_fresh_process: bool
+    cores: list[int] = field(default_factory=list)
+    stays_built: bool = False  # A case that passes is not audited, and waits to be timed until `Finish`.
+    check: bool = True
+
+
+@dataclass(frozen=True)
+class Finish(Request[Tried]):
+    """Release a case that stayed built. Only a supervisor can answer this."""
+
+    recheck: bool
 
 
 @dataclass(frozen=True)

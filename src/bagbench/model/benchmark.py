@@ -7,6 +7,7 @@ from typing import Any, ClassVar, overload
 
 from bagbench.errors import InputError
 from bagbench.model.axis import COMMON_AXES, Axis
+from bagbench.model.hunting_guide import HuntingGuide
 from bagbench.model.input_files import InputFiles
 from bagbench.model.operator import Footprint
 from bagbench.model.parameters import Parameters, Point
@@ -42,6 +43,7 @@ class Benchmark:
     axes: Mapping[str, Axis]  # The axes stand in the order of the id.
     function: Function | None = None  # A user's function exists only in a worker.
     input_files: ClassVar[InputFiles] = InputFiles()
+    hunting_guide: ClassVar[HuntingGuide] = HuntingGuide()
 
     @classmethod
     def of(cls, name: str, axes: Mapping[str, object], function: Function | None = None) -> "Benchmark":

@@ -73,6 +73,12 @@ class Case(Parameters):
         return int(self["threads"]) * ranks_on_this_host(self.benchmark.ranks(self))
 
     @property
+    def estimated_bytes(self) -> int:
+        """Estimate the memory that it needs at its peak. A user's benchmark has no estimate, and gives 0."""
+        footprint = self.benchmark.footprint(self)
+        return footprint.resident + footprint.per_call + footprint.host if footprint else 0
+
+    @property
     def is_users_own(self) -> bool:
         """Tell whether its operator is a user's benchmark."""
         return not self.is_foreign and names_code(self.op)

@@ -1,12 +1,14 @@
 """The records of a search for cases that nobody typed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
 from bagbench.model.case import Case
+from bagbench.model.values import Value
 
+TIMES = " * "
 KNOWN_FAULT_WORDS = "Some releases of torch have a fault here"  # A reason may end in these words and the fault's name.
 
 
@@ -14,14 +16,35 @@ class FindingKind(Enum):
     """The values are the words in files."""
 
     FAILED = "failed"
+    SLOWER = "slower"
+    CLIFF = "cliff"
+    FASTER = "faster"
     UNSUPPORTED = "unsupported"
 
 
 class Clause(NamedTuple):
-    """What a finding requires of one axis, such as `dim` and "not a multiple of 8"."""
+    """What a finding requires of one axis, such as `dim` and "not a multiple of 8", or of a product of sizes."""
+
+    axis: str  # The factors of a product are joined by TIMES.
+    words: str
+
+
+class Curve(NamedTuple):
+    """The screened ratio at each value of one axis. The condition holds at the values in `inside`."""
 
     axis: str
-    words: str
+    ratios: Mapping[Value, float]
+    inside: Collection[Value]
+
+
+class Confirmed(NamedTuple):
+    """The figures from fresh processes. The ratio is the finding's case over the one that it is set against."""
+
+    ratio: float
+    low: float
+    high: float
+    base_seconds: float
+    new_seconds: float
 
 
 @dataclass(frozen=True)
@@ -35,6 +58,15 @@ class Finding:
     known_fault: str | None = None  # The name of a known fault of torch's, for which no kernel is blamed.
     # The other side is the base build, or else torch's own function beside a kernel. None means that there is none.
     other_side_passes: bool | None = None
+    also_in: Collection[str] = ()  # Screening showed the same in these operators.
+    against: Case | None = None  # The base's case, or the case that a cliff should have been as fast as.
+    confirmed: Confirmed | None = None
+    way_round: str | None = None  # How to avoid a cliff and get the same results.
+    curves: Sequence[Curve] = ()
+
+    @property
+    def axes(self) -> list[str]:
+        return list(dict.fromkeys(axis for clause in self.clauses for axis in clause.axis.split(TIMES)))
 
     @property
     def condition(self) -> str:

@@ -5,6 +5,9 @@ from typing import Any
 
 METHOD_VERSION = 1  # Raise it whenever the same build on the same machine would get different times.
 ALLOCATORS = ("retain", "system")
+# The default budgets of the two searches, in seconds.
+CHECK_BUDGET = 30.0
+HUNT_BUDGET = 300.0
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 class Space:
     """Give this in place of an axis's default, as in `dim=Space(64, range(1, 513))`.
 
-    `values` is a list or a range. Sweeps are not held to it: it only says what `bagbench check` may try.
+    `values` is a list or a range. Sweeps are not held to it: it only says what `check` and `hunt` may try.
     """
 
     default: Any

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from bagbench.formats.findings import typed_values
+from bagbench.formats.findings import SearchResult, typed_values
 from bagbench.judge.findings import counts_against, too_little_tried
 from bagbench.model.case import Case
 from bagbench.model.finding import KNOWN_FAULT_WORDS, CheckResult, Coverage, Finding, FindingKind
@@ -52,7 +52,7 @@ def pointer_to_check(cases: Iterable[Case]) -> str | None:
     return f"The kernel is checked only on these cases. To try it on many others: {command}"
 
 
-def _whose(finding: Finding, result: CheckResult) -> str | None:
+def _whose(finding: Finding, result: SearchResult) -> str | None:
     if finding.known_fault:
         return f"This is a known fault of torch's, and does not count: {finding.known_fault}."
     if finding.other_side_passes is None:
@@ -62,11 +62,16 @@ def _whose(finding: Finding, result: CheckResult) -> str | None:
     return None if finding.other_side_passes else "torch's own function does not pass this case either."
 
 
+def fault_lines(finding: Finding, result: SearchResult) -> list[str]:
+    """Say what is wrong, and whose fault it is."""
+    reason = finding.reason.removesuffix(f". {KNOWN_FAULT_WORDS}: {finding.known_fault}")
+    return list(filter(None, [reason, _whose(finding, result)]))
+
+
 def _fault(finding: Finding, result: CheckResult, build: Variant) -> Iterator[Part]:
     verb = "fails" if finding.kind is FindingKind.FAILED else "is no longer supported"
     where = "where " if finding.clauses else ""
-    lines = [finding.reason.removesuffix(f". {KNOWN_FAULT_WORDS}: {finding.known_fault}"), _whose(finding, result)]
-    yield BulletList(f"{finding.case.op} {verb} {where}{finding.condition}", list(filter(None, lines)))
+    yield BulletList(f"{finding.case.op} {verb} {where}{finding.condition}", fault_lines(finding, result))
     yield CodeBlock("To see it again", command_for(finding, build), "sh")
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from bagbench.model.values import Value
 from bagbench.units import listed
 
-_MODULI = (2, 4, 8, 16, 32, 64, 128, 256, 3)
+MODULI = (2, 4, 8, 16, 32, 64, 128, 256, 3)
 _MOST_LISTED = 6
 
 
@@ -32,9 +32,9 @@ def one_of(values: Iterable[Value]) -> Rule:
     return Rule(listed(words, "or"), chosen.__contains__)
 
 
-def _patterns() -> Iterator[Rule]:
+def patterns() -> Iterator[Rule]:
     yield Rule("", lambda size: True)
-    for modulus in _MODULI:
+    for modulus in MODULI:
         uneven, even = ("odd", "even") if modulus == 2 else (f"not a multiple of {modulus}", f"a multiple of {modulus}")
         yield Rule(uneven, lambda size, modulus=modulus: size % modulus != 0)  # type: ignore[misc]
         yield Rule(even, lambda size, modulus=modulus: size % modulus == 0)  # type: ignore[misc]
@@ -63,7 +63,7 @@ def rule_for_sizes(showing: Collection[int], others: Collection[int]) -> Rule:
     smallest = min(showing)
     largest = max(showing)
     candidates = []
-    for pattern in _patterns():
+    for pattern in patterns():
         to_exclude = [size for size in others if pattern.holds(size)]
         if not all(map(pattern.holds, showing)) or any(smallest <= size <= largest for size in to_exclude):
             continue

@@ -7,7 +7,7 @@ cases. Whatever does not pass, and lies in no known region, is shrunk towards th
 import itertools
 import random
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -73,7 +73,7 @@ class FaultSearch:
         self._space = space
         self._examiner = examiner
         self._random = random.Random(seed)
-        self._start = space.plain
+        self.start = space.plain
         self._attempts: dict[str, Attempt] = {}  # The keys are case ids.
         self._leads: list[_Lead] = []
         self._passing_values: dict[str, set[Value]] = {name: set() for name in space.varied}
@@ -123,12 +123,12 @@ class FaultSearch:
             self._attempts[case.id] = attempt
             self._count(case, attempt)
 
-    def _is_known(self, point: Point, kind: FindingKind | None = None) -> bool:
+    def is_known(self, point: Point, kind: FindingKind | None = None) -> bool:
         return any(lead.explains(point) for lead in self._leads if kind in (None, lead.finding.kind))
 
     def _shows(self, kind: FindingKind, point: Point) -> bool | None:
         """A point of another finding tells nothing, or one fault would be shrunk into another."""
-        if self._is_known(point):
+        if self.is_known(point):
             return None
         attempt = self._attempt(point)
         if attempt is None or attempt.kind not in (kind, None):
@@ -143,7 +143,7 @@ class FaultSearch:
         repeats = 0
         while repeats < _MOST_REPEATS_IN_A_ROW:
             is_larger = self._random.random() < _SHARE_OF_LARGER_CASES
-            point = self._space.draw(self._start, self._random, None if is_larger else _SMALL_BYTES)
+            point = self._space.draw(self.start, self._random, None if is_larger else _SMALL_BYTES)
             if point is None:
                 return
             known_cases = len(self._attempts)
@@ -157,7 +157,7 @@ class FaultSearch:
             yield from self._space.boundary_points(variant)
         yield from self._draws()
 
-    def _find_start(self) -> bool:
+    def find_start(self) -> bool:
         """A kernel may take only some values, and every condition is a difference from a case that passes."""
         first_of_kind: dict[FindingKind, Point] = {}
         try:
@@ -165,7 +165,7 @@ class FaultSearch:
                 attempt = self._attempt(point)
                 if attempt and attempt.kind is None:
                     first_of_kind.clear()
-                    self._start = shrink(point, self._space.plain, self._passes)
+                    self.start = shrink(point, self._space.plain, self._passes)
                     return True
                 if attempt and attempt.kind:
                     first_of_kind.setdefault(attempt.kind, point)
@@ -205,7 +205,7 @@ class FaultSearch:
 
     def _is_like_an_earlier_one(self, lead: _Lead, point: Point) -> bool:
         """Like faults need the same axes to change, or are one known fault of torch's."""
-        changed = set(changed_axes(point, self._start))
+        changed = set(changed_axes(point, self.start))
         finding = lead.finding
         for other in self._leads:
             if other is lead or other.finding.kind is not finding.kind or not other.finding.is_repeatable:
@@ -225,7 +225,7 @@ class FaultSearch:
             lead.finding = replace(lead.finding, is_repeatable=False, is_traced=True, clauses=[])
 
     def _trace(self, kind: FindingKind, point: Point) -> None:
-        lead = self._add_lead(kind, point, changed_axes(point, self._start))
+        lead = self._add_lead(kind, point, changed_axes(point, self.start))
         known_fault = lead.finding.known_fault
         if known_fault and any(other.finding.known_fault == known_fault for other in self._leads[:-1]):
             self._leads.remove(lead)
@@ -237,15 +237,15 @@ class FaultSearch:
 
         lead.is_being_traced = True
         shows = partial(self._shows, kind)
-        simplest = shrink(point, self._start, shows)
+        simplest = shrink(point, self.start, shows)
         if self._is_like_an_earlier_one(lead, simplest):
             self._leads.remove(lead)
             return
-        changed = changed_axes(simplest, self._start)
+        changed = changed_axes(simplest, self.start)
         region = Region(simplest, {name: one_of([simplest[name]]) for name in changed}, frozenset(changed))
         try:
             if not lead.has_hung:
-                region = region_around(self._space, simplest, self._start, shows, varies_all=is_failure)
+                region = region_around(self._space, simplest, self.start, shows, varies_all=is_failure)
                 as_typed = self._space.without_short_cuts(region.simplest)
                 if shows(as_typed):
                     region = replace(region, simplest=as_typed)
@@ -255,11 +255,44 @@ class FaultSearch:
             self._set_region(lead, region)
         self._ask_other_side(lead)
 
+    @contextmanager
+    def _room_for(self, point: Point) -> Iterator[Case]:
+        """A point from another search may be larger than any that this one would try."""
+        usual_space = self._space
+        case = usual_space.valid_case(point)
+        assert case
+        self._space = usual_space.with_room_for(case)
+        try:
+            yield case
+        finally:
+            self._space = usual_space
+
+    def follow_up(self, point: Point, attempt: Attempt) -> None:
+        """Trace a case that did not pass in another search."""
+        assert attempt.kind
+        with self._room_for(point) as case:
+            self._attempts[case.id] = attempt
+            self._trace(attempt.kind, point)
+
+    def examine(self, point: Point) -> None:
+        with self._room_for(point):
+            self._explore([point])
+
+    def note_other_operator(self, point: Point, kind: FindingKind, op: str) -> bool:
+        """Add the operator to the finding that explains the point, and tell whether there is one."""
+        for lead in self._leads:
+            if lead.finding.kind is kind and lead.explains(point):
+                lead.finding = replace(lead.finding, also_in={*lead.finding.also_in, op})
+                return True
+        return False
+
+    def is_known_to_hang(self, point: Point) -> bool:
+        return any(lead.has_hung and lead.explains(point) for lead in self._leads)
+
     def _is_worth_trying(self, point: Point) -> bool:
-        leads = [lead for lead in self._leads if lead.explains(point)]
-        if any(lead.has_hung for lead in leads):
+        if self.is_known_to_hang(point):
             return False
-        return not leads or self._random.random() < _SHARE_TRIED_IN_KNOWN_REGIONS
+        return not self.is_known(point) or self._random.random() < _SHARE_TRIED_IN_KNOWN_REGIONS
 
     def _explore(self, points: Iterable[Point]) -> None:
         worth_trying = filter(self._is_worth_trying, points)
@@ -267,14 +300,14 @@ class FaultSearch:
             self._attempt_together(list(filter(None, map(self._space.case, some_points))))
             for point in some_points:
                 attempt = self._attempt(point)
-                if attempt and attempt.kind and not self._is_known(point, attempt.kind):
+                if attempt and attempt.kind and not self.is_known(point, attempt.kind):
                     self._trace(attempt.kind, point)
 
     def run(self) -> None:
         """Search until the examiner has no more time, or there is nothing more to learn."""
         with suppress(OutOfTime):
-            if not self._find_start():
+            if not self.find_start():
                 return
-            self._explore([self._space.plain, *self._space.boundary_points(self._start)])
+            self._explore([self._space.plain, *self._space.boundary_points(self.start)])
             self._coverage.has_tried_all_boundaries = True
             self._explore(itertools.takewhile(lambda _: self._examiner.has_time_to_trace(), self._draws()))

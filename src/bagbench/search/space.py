@@ -1,5 +1,6 @@
 """The cases of one benchmark that a search may try: every axis that the user did not hold varies over its space."""
 
+import copy
 import itertools
 import math
 import random
@@ -28,17 +29,13 @@ def boundaries(values: Sequence[Value]) -> list[Value]:
     return [*sorted(value for value in candidates if value in values)]
 
 
-def _bytes_of(case: Case) -> int:
-    footprint = case.benchmark.footprint(case)
-    return footprint.resident + footprint.per_call + footprint.host if footprint else 0
-
-
 class CaseSpace:
     def __init__(
         self, benchmark: Benchmark, held: Mapping[str, Sequence[Value]], make: Callable[[Point], Case], most_bytes: int
     ) -> None:
         """`held` has the values that the user gave, `op` among them. `make` turns a point into its case."""
         self.benchmark = benchmark
+        self.held = held.keys()
         self._make = make
         self.values: dict[str, Sequence[Value]] = {
             name: axis.space for name, axis in benchmark.axes.items() if axis.space
@@ -54,7 +51,7 @@ class CaseSpace:
         self.plain_case = make(dict(self.plain))
         held_cases = [make(self.plain | {name: value}) for name, values in held.items() for value in values]
         valid_cases = [case for case in held_cases if not benchmark.why_invalid(case)]
-        self._least_room = _ROOM_BESIDE_PLAIN * max(map(_bytes_of, valid_cases), default=0)
+        self._least_room = _ROOM_BESIDE_PLAIN * max((case.estimated_bytes for case in valid_cases), default=0)
         self._most_bytes = most_bytes
 
     def is_size(self, name: str) -> bool:
@@ -63,12 +60,30 @@ class CaseSpace:
     def boundary_values(self, name: str) -> list[Value]:
         return self._boundaries[name]
 
+    def is_main(self, name: str) -> bool:
+        """Tell whether every id shows the axis, or it is a size."""
+        axis = self.benchmark.axes.get(name)
+        return axis is None or axis.always_in_id or axis.is_size
+
+    def any_case(self, point: Point) -> Case:
+        return self._make(dict(point))
+
+    def valid_case(self, point: Point) -> Case | None:
+        """Return the point's case, however large it is, or None if it is invalid."""
+        case = self.any_case(point)
+        return None if case.benchmark.why_invalid(case) else case
+
     def case(self, point: Point, most_bytes: int | None = None) -> Case | None:
         """Return None for a point that is invalid or too large."""
-        case = self._make(dict(point))
-        if case.benchmark.why_invalid(case):
+        case = self.valid_case(point)
+        if case is None or case.estimated_bytes > max(most_bytes or self._most_bytes, self._least_room):
             return None
-        return case if _bytes_of(case) <= max(most_bytes or self._most_bytes, self._least_room) else None
+        return case
+
+    def with_room_for(self, case: Case) -> "CaseSpace":
+        roomier = copy.copy(self)
+        roomier._least_room = max(self._least_room, 2 * case.estimated_bytes)
+        return roomier
 
     def _enabled(self, point: Point, name: str, start: Point) -> Point | None:
         """Find the change of up to two other axes beside which this value is valid, and means something."""
@@ -82,10 +97,10 @@ class CaseSpace:
                     return candidate
         return None
 
-    def boundary_points(self, start: Point) -> Iterator[Point]:
+    def boundary_points(self, start: Point, with_sizes: bool = True) -> Iterator[Point]:
         """Yield each axis's boundary values in turn, with the other axes as near to `start` as they can be."""
         columns = []
-        for name in self.varied:
+        for name in self.varied if with_sizes else itertools.filterfalse(self.is_size, self.varied):
             values = [value for value in self._boundaries[name] if value != start[name]]
             columns.append([(name, value) for value in values])
         # Every axis gets its first value before any gets its second, in case the time runs out.
@@ -108,7 +123,7 @@ class CaseSpace:
         """Give their defaults back to the axes that the space fixes only to make cases quick."""
         return point | {name: self.benchmark.defaults[name] for name in self._short_cuts}
 
-    def _draw_value(self, name: str, generator: random.Random) -> Value:
+    def draw_value(self, name: str, generator: random.Random) -> Value:
         values = self.values[name]
         if self.is_size(name) and generator.random() < 0.5:
             return values[int(math.exp(generator.uniform(0, math.log(len(values) + 1)))) - 1]
@@ -120,10 +135,8 @@ class CaseSpace:
         for _ in range(_MOST_DRAWS):
             point = dict(start)
             for name in self.varied:
-                axis = self.benchmark.axes.get(name)
-                is_main = axis is None or axis.always_in_id or axis.is_size
-                if generator.random() < (0.75 if is_main else 2 * share):
-                    point[name] = self._draw_value(name, generator)
+                if generator.random() < (0.75 if self.is_main(name) else 2 * share):
+                    point[name] = self.draw_value(name, generator)
             if self.case(point, most_bytes):
                 return point
         return None

@@ -23,7 +23,7 @@ class _CasePair(NamedTuple):
     new: Case
 
 
-class _SideOverrides:
+class SideOverrides:
     """The words of --base-set or of --new-set."""
 
     def __init__(self, side: str, words: Sequence[str], maker: CaseMaker, inspector: Inspector) -> None:
@@ -145,7 +145,7 @@ def _one_to_one(pairs: list[_CasePair], dropped: Counter[str]) -> list[_CasePair
     return kept
 
 
-def _paired(cases: Iterable[Case], base: _SideOverrides, new: _SideOverrides, dropped: Counter[str]) -> list[_CasePair]:
+def _paired(cases: Iterable[Case], base: SideOverrides, new: SideOverrides, dropped: Counter[str]) -> list[_CasePair]:
     pairs = []
     for case in cases:
         base_case = base.apply(case)
@@ -159,9 +159,7 @@ def _paired(cases: Iterable[Case], base: _SideOverrides, new: _SideOverrides, dr
     return pairs
 
 
-def _suited(
-    pairs: list[_CasePair], base: _SideOverrides, new: _SideOverrides, dropped: Counter[str]
-) -> list[_CasePair]:
+def _suited(pairs: list[_CasePair], base: SideOverrides, new: SideOverrides, dropped: Counter[str]) -> list[_CasePair]:
     """One function cannot stand in for two of torch's. If it suits no case, calling it will show why."""
     if len({pair.new.benchmark.stands_in_for() for pair in pairs}) <= 1:
         return pairs
@@ -181,8 +179,8 @@ def with_overrides(sweep: Sweep, base: Sequence[str], new: Sequence[str], inspec
         return sweep
     dropped = Counter(sweep.dropped)
     with CaseMaker(Path()) as base_maker, CaseMaker(Path()) as new_maker:
-        base_side = _SideOverrides("base", base, base_maker, inspector)
-        new_side = _SideOverrides("new", new, new_maker, inspector)
+        base_side = SideOverrides("base", base, base_maker, inspector)
+        new_side = SideOverrides("new", new, new_maker, inspector)
         pairs = _paired(sweep.cases, base_side, new_side, dropped)
     base_side.refuse_unknown_axes()
     new_side.refuse_unknown_axes()

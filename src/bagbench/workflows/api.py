@@ -1,4 +1,4 @@
-"""`bagbench.run` and `bagbench.ab`, which measure from Python as the commands of those names do."""
+"""`bagbench.run`, `bagbench.ab` and `bagbench.hunt`, which measure from Python as the commands of those names do."""
 
 import os
 from collections.abc import Mapping
@@ -10,12 +10,13 @@ import pandas as pd
 from bagbench.engine.builds import check_build, reference_variants, variant_for
 from bagbench.engine.inspection import WorkerInspector
 from bagbench.errors import InputError
+from bagbench.formats import findings
 from bagbench.formats.frame import to_frame
 from bagbench.formats.reader import PathLike
 from bagbench.judge.thresholds import DEFAULT_THRESHOLD, Thresholds, ThresholdSpec
 from bagbench.limits import MOST_PROCESSES, require_budget
 from bagbench.model.run import Run
-from bagbench.model.settings import Settings
+from bagbench.model.settings import HUNT_BUDGET, Settings
 from bagbench.model.sweep import Sweep
 from bagbench.model.values import whole_number
 from bagbench.model.variant import Variant
@@ -24,7 +25,9 @@ from bagbench.sweeps.files import load_sweep
 from bagbench.sweeps.overrides import with_overrides
 from bagbench.sweeps.selection import own_axes_of, select
 from bagbench.sweeps.words import source_of, words_of
+from bagbench.units import read_least_ratio
 from bagbench.workflows.ab import measure_pair
+from bagbench.workflows.hunt import HuntRequest, run_hunt
 from bagbench.workflows.run import require_something_measured, run_sweep
 from bagbench.workflows.run_request import RESULTS_FOLDER, ChosenSettings, RunRequest
 
@@ -81,8 +84,8 @@ def _build(side: Side) -> str | None:
     return None if side is None or isinstance(side, Mapping) else os.fspath(side)
 
 
-def _variant(name: str, side: Side) -> Variant:
-    variant = variant_for(name, _build(side))
+def _variant(name: str, side: Side, usual_build: PathLike | None = None) -> Variant:
+    variant = variant_for(name, _build(side) or _build(usual_build))
     if not isinstance(side, Mapping):
         return variant
     overrides = words_of({axis: [value] for axis, value in side.items()})
@@ -118,3 +121,33 @@ def ab(
     comparison = measure_pair(selected, (base_variant, new_variant), settings, thresholds, budget, RESULTS_FOLDER)
     comparison.frame.attrs["warnings"] = [*selected.dropped_notes(), *comparison.warnings]
     return comparison.frame
+
+
+def hunt(
+    op: str | None = None,
+    *,
+    base: Side = None,
+    new: Side = None,
+    build: PathLike | None = None,
+    budget: float = HUNT_BUDGET,
+    seed: int = 0,
+    threshold: float | str | None = None,
+    **axes: Any,
+) -> pd.DataFrame:
+    """Search for the cases that are slower, faster or wrong, and return a row for each confirmed finding.
+
+    `base` and `new` are sides as for `ab`. Without either, the hunt is for the cliffs of `build`. An axis that is given
+    is held to those values. `budget` is in seconds, and `threshold` is a share, or a factor such as "2x". `attrs` has
+    the other keys of the command's JSON.
+    """
+    require_budget(budget)
+    if build is not None and (_build(base) or _build(new)):
+        raise InputError("Give build for the cliffs of one build, or base and new for two, and not both.")
+    least_ratio = None if threshold is None else read_least_ratio(threshold)
+    words = tuple(words_of(axes if op is None else {"op": op, **axes}))
+    base_variant = None if base is None and new is None else _variant("base", base, build)
+    result = run_hunt(HuntRequest(words, _variant("new", new, build), base_variant, budget, seed, least_ratio))
+    if result.was_interrupted:
+        raise KeyboardInterrupt
+    warn(result.warnings)
+    return findings.to_frame(result)

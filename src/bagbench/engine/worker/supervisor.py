@@ -4,7 +4,9 @@ import gc
 import importlib
 import os
 import signal
+import sys
 import time
+from collections.abc import Sequence
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn
 
@@ -19,37 +21,63 @@ _AUDITED_CALLS = 17  # So many results are held at once, which shows a ring of u
 _MOST_RECOMPILATIONS = 10_000
 
 
-def _try(handlers: Handlers, request: protocol.Try) -> tuple[Tried, bool]:
-    """Return the result, and whether the process is unfit for another case."""
-    prepare = protocol.Prepare(request.parameters, request.data, request.code, [], check=True, measures_memory=False)
-    for axis, code in request.code.items():
-        loaded = handlers.answer(protocol.LoadCode(code, is_benchmark=axis == "op", counts_memory=False))
-        if isinstance(loaded, Refusal):
-            return Tried("code", loaded.reason), True
-    reply = handlers.answer(prepare)
-    if isinstance(reply, protocol.Prepared):
-        tried = Tried("passed", is_checked=reply.is_checked, errors=reply.errors)
-        reply = handlers.answer(protocol.Audit(_AUDITED_CALLS, seconds=0.0))
-    if not isinstance(reply, Refusal):
-        reply = handlers.answer(protocol.Recheck())
-    if isinstance(reply, Refusal):
-        tried = Tried(reply.error, reply.reason)
-    released = handlers.answer(protocol.Release(resets_compiler=False))
-    may_have_broken_cuda = tried.outcome == "failed" and request.parameters["device"] != "cpu"
-    return tried, may_have_broken_cuda or not isinstance(released, protocol.Released) or released.is_spoiled
+class _Child:
+    """The forked process. Each answer comes with whether the process is now unfit for another case."""
+
+    def __init__(self) -> None:
+        self._handlers = Handlers()
+        self._is_on_cuda = False
+
+    def _release(self, reply: object) -> tuple[Tried, bool]:
+        tried = Tried(reply.error, reply.reason) if isinstance(reply, Refusal) else reply
+        assert isinstance(tried, Tried)
+        released = self._handlers.answer(protocol.Release(resets_compiler=False))
+        may_have_broken_cuda = tried.outcome == "failed" and self._is_on_cuda
+        return tried, may_have_broken_cuda or not isinstance(released, protocol.Released) or released.is_spoiled
+
+    def _check_and_release(self, tried: Tried, checks: Sequence[Request[Any]]) -> tuple[Tried, bool]:
+        for request in checks:
+            reply = self._handlers.answer(request)
+            if isinstance(reply, Refusal):
+                return self._release(reply)
+        return self._release(tried)
+
+    def _try(self, request: protocol.Try) -> tuple[Tried, bool]:
+        self._is_on_cuda = request.parameters["device"] != "cpu"
+        for axis, code in request.code.items():
+            loaded = self._handlers.answer(protocol.LoadCode(code, is_benchmark=axis == "op", counts_memory=False))
+            if isinstance(loaded, Refusal):
+                return Tried("code", loaded.reason), True
+        prepared = self._handlers.answer(
+            protocol.Prepare(
+                request.parameters, request.data, request.code, request.cores, request.check, measures_memory=False
+            )
+        )
+        if not isinstance(prepared, protocol.Prepared):
+            return self._release(prepared)
+        passed = Tried("passed", is_checked=prepared.is_checked, errors=prepared.errors)
+        if request.stays_built:
+            return passed, False
+        return self._check_and_release(passed, [protocol.Audit(_AUDITED_CALLS, seconds=0.0), protocol.Recheck()])
+
+    def answer(self, request: Request[Any]) -> tuple[object, bool]:
+        if isinstance(request, protocol.Try):
+            return self._try(request)
+        if isinstance(request, protocol.Finish):
+            return self._check_and_release(Tried("passed"), [protocol.Recheck()] if request.recheck else [])
+        reply = self._handlers.answer(request)
+        return reply, isinstance(reply, Refusal)
 
 
 def _serve_as_child(pipe: Connection, signs: VitalSigns) -> NoReturn:
     try:
-        handlers = Handlers()
+        child = _Child()
         signs.start_ticking()
         while True:
             request = pipe.recv()
+            pipe.send(child.answer(request))
             if isinstance(request, protocol.Try):
-                pipe.send(_try(handlers, request))
                 signs.is_first_case = False
-            else:
-                pipe.send((handlers.answer(request), False))
     finally:
         os._exit(1)
 
@@ -66,6 +94,7 @@ class Supervisor:
         self._signs = VitalSigns()
         self._child: int | None = None
         self._longest_stall = 0.0
+        self._latest_try: protocol.Try | None = None
 
     def _fork(self) -> None:
         self._pipe, far_end = Pipe()
@@ -88,7 +117,7 @@ class Supervisor:
     def _exchange(self, request: Request[Any]) -> object:
         try:
             self._pipe.send(request)
-            if isinstance(request, protocol.Try) and (given_up := self._watch(request)):
+            if self._latest_try and (given_up := self._watch(self._latest_try)):
                 self._end_child()
                 return given_up
             reply, is_spoiled = self._pipe.recv()
@@ -115,15 +144,29 @@ class Supervisor:
                 return Tried("out of time")
         return None
 
+    def _signal_child(self, number: int) -> None:
+        """A child that waits for its turn is stopped, or its spinning OpenMP threads would slow the other side.
+
+        Only on Linux is a stopped child sure to end with the command.
+        """
+        if self._child and self._latest_try and self._latest_try.stays_built and sys.platform == "linux":
+            os.kill(self._child, number)
+
     def answer(self, request: Request[Any], slot: int = 0) -> object:
-        if isinstance(request, protocol.Try) and request.needs_fresh_process:
-            self._end_child()
+        self._signal_child(signal.SIGCONT)
+        if isinstance(request, protocol.Try):
+            self._latest_try = request
+            if request.needs_fresh_process:
+                self._end_child()
         if self._child is None:
             self._fork()
         self._signs.compile_seconds.value = 0.0
         self._longest_stall = 0.0
         reply = self._exchange(request)
-        if not isinstance(request, protocol.Try):
+        self._signal_child(signal.SIGSTOP)
+        if not isinstance(request, protocol.Try | protocol.Finish):
+            if isinstance(reply, Tried):  # The watch gave the case up.
+                return Refusal("failed" if reply.has_hung else "skipped", reply.reason)
             return reply
         tried = Tried(reply.error, reply.reason) if isinstance(reply, Refusal) else reply
         assert isinstance(tried, Tried)

@@ -1,7 +1,7 @@
 """Renders an overview as one HTML file that needs nothing else."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.resources import files
@@ -14,6 +14,7 @@ from bagbench.render.outline import CaseFigure, Grid, Part
 from bagbench.render.overview import Overview, copy_bandwidth, environment_changes, lead, state_of_machine
 from bagbench.render.page.cases import has_derived_time
 from bagbench.render.page.views import view_data
+from bagbench.render.ratio_chart import RatioChart
 from bagbench.render.templating import templates
 
 # Both are choices. The lead stays short, so that the conclusion is read at a glance.
@@ -91,6 +92,6 @@ def to_html(overview: Overview) -> str:
     )
 
 
-def to_plain_html(parts: list[Part]) -> str:
-    """Render a page of headings, sentences and tables alone. The first part is a heading."""
-    return _render("plain", parts=parts, status=None)
+def to_plain_html(parts: Sequence[Part | RatioChart], status: int | None = None) -> str:
+    """Render a page without scripts. The first part is a heading, which is coloured by the exit status."""
+    return _render("plain", parts=parts, status=status)

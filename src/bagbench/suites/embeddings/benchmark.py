@@ -15,6 +15,7 @@ from bagbench.model.script import Script
 from bagbench.model.values import Reader, whole_number
 from bagbench.suites.embeddings import sizes, validity, values
 from bagbench.suites.embeddings.axes import PER_TABLE_AXES
+from bagbench.suites.embeddings.hunting_guide import TableGuide
 from bagbench.suites.embeddings.implementations import implementation
 from bagbench.suites.embeddings.input_files import TraceFiles
 from bagbench.suites.embeddings.known_faults import known_fault
@@ -47,6 +48,7 @@ class TableBenchmark(Benchmark):
     """A table benchmark's function takes a Spec and returns the `Lookups` to time, which all get the same check."""
 
     input_files = TraceFiles()
+    hunting_guide = TableGuide()
 
     @property
     def test_name(self) -> str:

@@ -1,0 +1,260 @@
+"""Searches for the regions in which a time stands out: against the base build, or against a case's twins."""
+
+import heapq
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from bagbench.model.finding import Finding, FindingKind
+from bagbench.model.parameters import Point
+from bagbench.search.cliffs import Twin, nearest_twin, twins_of
+from bagbench.search.probing import Probe
+from bagbench.search.terms import Term, all_hold
+from bagbench.search.terrain import Ground, Opponent, Spot, Terrain
+from bagbench.search.time_tracing import Trace, as_it_stands, find_condition, shrunk
+
+# All are choices.
+_SUSPECT_FROM = 0.9  # A reading of this share of the threshold is a suspect, since the truth may lie above it.
+_ODD_FROM = 0.6
+_MOST_WAITING = 100
+_SHARE_FOR_TRACING = 0.55
+_LONGEST_TRACE = 15.0
+_MOST_UNTRACED_TO_CONFIRM = 3
+_MARGIN = math.log(1.3)  # Within a finding's region, a change must exceed the finding's by this much to be another.
+
+
+class Suspect(NamedTuple):
+    spot: Spot
+    opponent: Opponent
+    change: float
+
+    @property
+    def direction(self) -> int:
+        return 1 if self.change > 0 else -1
+
+
+@dataclass(eq=False)
+class Lead:
+    """A traced suspect. Its region explains later suspects, whether or not it is confirmed."""
+
+    ground: Ground
+    opponent: Opponent
+    direction: int
+    trace: Trace
+    other_operators: set[str] = field(default_factory=set)
+    is_reported: bool = True  # A lead with the same cause as an earlier one only widens the region.
+
+    def contains(self, point: Point) -> bool:
+        """A step holds both passes, and so shows the change of either."""
+        if point.get("phase") == "step" and self.trace.simplest["phase"] != "step":
+            point = point | {"phase": self.trace.simplest["phase"]}
+        return all_hold(self.trace.terms, point)
+
+    @property
+    def firm_terms(self) -> list[Term]:
+        return [term for term in self.trace.terms if term not in self.trace.fading_terms]
+
+
+class LeadSearch:
+    def __init__(self, terrain: Terrain, threshold: float, base: Opponent | None) -> None:
+        """`threshold` is a ratio. Without a `base`, the search is for cliffs."""
+        self._terrain = terrain
+        self._threshold = math.log(threshold)
+        self._base = base
+        self._twins = {op: twins_of(ground) for op, ground in terrain.grounds.items()}
+        self._spots = itertools.chain(terrain.first_spots(), terrain.drawn_spots(self._is_in_a_cliff))
+        self._waiting: list[Suspect] = []
+        self._leads: list[Lead] = []
+        self._handed_out: set[Lead] = set()
+        self._tracing_seconds = 0.0
+        self._first_spots_left = sum(1 for _ in terrain.first_spots())
+
+    def _leads_at(self, spot: Spot, opponent: Opponent | None, direction: int) -> list[Lead]:
+        """A cliff that has a condition explains its region against any twin."""
+        forms = self._terrain.forms(spot) if self._leads else []
+        return [
+            lead
+            for lead in self._leads
+            for ground, point in forms
+            if lead.ground is ground
+            and lead.direction == direction
+            and (lead.trace.terms or _is_of_one_relation(lead.opponent, opponent))
+            and lead.contains(point)
+        ]
+
+    def _is_in_a_cliff(self, spot: Spot) -> bool:
+        """One cliff hides another, while one change between builds multiplies with another."""
+        leads = [lead for lead in self._leads if lead.ground is spot.ground and lead.trace.terms]
+        return self._base is None and any(lead.contains(spot.point) for lead in leads)
+
+    def _known_effect(self, spot: Spot, opponent: Opponent, direction: int) -> float:
+        return max((lead.trace.effect for lead in self._leads_at(spot, opponent, direction)), default=0.0)
+
+    def _is_explained(self, suspect: Suspect) -> bool:
+        leads = self._leads_at(suspect.spot, suspect.opponent, suspect.direction)
+        expected = sum(lead.trace.effect for lead in leads)
+        if not leads or (self._base and abs(suspect.change) > expected + max(_MARGIN, self._threshold)):
+            return False
+        if len(leads) == 1 and leads[0].ground is not suspect.spot.ground:
+            leads[0].other_operators.add(suspect.spot.ground.op)
+        return True
+
+    def _opponent_for(self, spot: Spot) -> Opponent:
+        if self._base:
+            return self._base
+        twins = self._twins[spot.ground.op]
+        if self._first_spots_left > 0:
+            self._first_spots_left -= 1
+            if twins[0].changes(spot.point):
+                return twins[0]
+        twins = [twin for twin in twins if twin.changes(spot.point)] or twins
+        return self._terrain.random.choices(twins, [twin.relation.weight for twin in twins])[0]
+
+    def _explore(self, spot: Spot) -> None:
+        opponent = self._opponent_for(spot)
+        reading = self._terrain.explore(spot, opponent)
+        if reading is None or (self._base is None and reading.change < 0):
+            return
+        suspect = Suspect(spot, opponent, reading.change)
+        if abs(reading.change) < _ODD_FROM * self._threshold or self._is_explained(suspect):
+            return
+        if abs(reading.change) < _SUSPECT_FROM * self._threshold:
+            self._terrain.note_odd(spot)
+        else:
+            self._waiting = heapq.nlargest(_MOST_WAITING, [*self._waiting, suspect], key=self._urgency)
+
+    def _urgency(self, suspect: Suspect) -> tuple[int, float]:
+        """Slower comes before faster, and a large change before a small one."""
+        return suspect.direction, abs(suspect.change)
+
+    def _repeated(self, suspect: Suspect) -> Suspect | None:
+        """Screen the suspect again, also in fresh forks. Most suspects are noise, and end here."""
+        changes = []
+        for in_fresh_process in (False, True):
+            reading = self._terrain.read(suspect.spot, suspect.opponent, in_fresh_process, check=False)
+            if reading is None or suspect.direction * reading.change < _SUSPECT_FROM * self._threshold:
+                return None
+            changes.append(reading.change)
+        return suspect._replace(change=min(changes, key=abs))
+
+    def _probe(self, suspect: Suspect, ground: Ground, opponent: Opponent) -> Probe:
+        def known_effect(point: Point) -> float:
+            return self._known_effect(Spot(ground, point), opponent, suspect.direction)
+
+        return Probe(self._terrain, ground, opponent, suspect.direction, self._threshold, known_effect)
+
+    def _on_ground(self, opponent: Opponent, ground: Ground) -> Opponent:
+        if not isinstance(opponent, Twin):
+            return opponent
+        return replace(opponent, space=ground.space)
+
+    def _with_same_cause(self, lead: Lead) -> Lead | None:
+        """A change that fades with the size has edges that move with every other axis, so those do not count."""
+        words = [term.clause for term in lead.firm_terms]
+        for other in self._leads:
+            is_comparable = (
+                other.is_reported and other.direction == lead.direction and (other.ground is lead.ground or words)
+            )
+            if is_comparable and [term.clause for term in other.firm_terms] == words:
+                return other
+        return None
+
+    def _trace(self, suspect: Suspect, deadline: float) -> None:
+        effect = abs(suspect.change) - self._known_effect(suspect.spot, suspect.opponent, suspect.direction)
+        for ground, point in self._terrain.forms(suspect.spot):
+            opponent = self._on_ground(suspect.opponent, ground)
+            probe = self._probe(suspect, ground, opponent)
+            probe.aim_at(point, effect)
+            if ground is suspect.spot.ground or probe.surely_shows(point):
+                break
+        trace = shrunk(probe, point)
+        if trace is None:
+            return
+        find_condition(probe, trace, min(deadline, probe.now() + _LONGEST_TRACE))
+        if isinstance(opponent, Twin):
+            opponent = nearest_twin(probe, opponent, trace.simplest)
+        trace.effect += self._known_effect(Spot(ground, trace.simplest), opponent, suspect.direction)
+        lead = Lead(ground, opponent, suspect.direction, trace)
+        reported = self._with_same_cause(lead) or lead
+        lead.is_reported = reported is lead
+        reported.other_operators |= {ground.op, suspect.spot.ground.op} - {reported.ground.op}
+        self._leads.append(lead)
+
+    def _follow_up(self, deadline: float) -> None:
+        """A suspect stays in the queue until it is dealt with, so that the end of the time cannot lose it."""
+        began = self._terrain.screener.now()
+        suspect = self._waiting[0]
+        if not self._is_explained(suspect):
+            repeated = self._repeated(suspect)
+            if repeated and not self._is_explained(repeated):
+                self._trace(repeated, deadline)
+        del self._waiting[0]
+        self._tracing_seconds += self._terrain.screener.now() - began
+
+    def step(self, deadline: float) -> bool:
+        """Do a little more, and tell whether there was anything to do."""
+        now = self._terrain.screener.now()
+        is_late = now > deadline - 2 * _LONGEST_TRACE
+        if self._waiting and (is_late or self._tracing_seconds <= _SHARE_FOR_TRACING * now):
+            self._follow_up(deadline)
+        elif spot := next(self._spots, None):
+            self._explore(spot)
+        elif self._waiting:
+            self._follow_up(deadline)
+        else:
+            return False
+        return True
+
+    def _finding(self, lead: Lead) -> Finding:
+        trace = lead.trace
+        case = lead.ground.space.valid_case(trace.simplest)
+        against = lead.opponent(trace.simplest)
+        assert case
+        assert against
+        kind = FindingKind.SLOWER if lead.direction > 0 else FindingKind.FASTER
+        return Finding(
+            kind if self._base else FindingKind.CLIFF,
+            case,
+            [term.clause for term in trace.terms],
+            reason="",
+            is_traced=trace.is_whole,
+            also_in=lead.other_operators,
+            against=against,
+            way_round=None if self._base else lead.ground.guide.way_round(case, against),
+            curves=trace.curves,
+        )
+
+    @property
+    def unconfirmed(self) -> int:
+        return sum(lead.is_reported and lead not in self._handed_out for lead in self._leads)
+
+    @property
+    def untraced(self) -> int:
+        """Count the suspects that wait, and could fail the command."""
+        if self._base is None:
+            return 0
+        return sum(suspect.direction > 0 and not self._is_explained(suspect) for suspect in self._waiting)
+
+    def _untraced_leads(self) -> Iterator[Lead]:
+        self._waiting = [suspect for suspect in self._waiting if not self._is_explained(suspect)]
+        for (ground, point), opponent, change in self._waiting[:_MOST_UNTRACED_TO_CONFIRM]:
+            if change > 0:
+                terms = as_it_stands(point, ground.start, ground.space.varied)
+                yield Lead(ground, opponent, 1, Trace(point, change, terms, is_whole=False))
+        del self._waiting[:_MOST_UNTRACED_TO_CONFIRM]
+
+    def take_candidates(self, is_last: bool) -> list[Finding]:
+        """Hand out the leads that await their confirmation. The last time, the worst untraced suspects join them."""
+        leads = [lead for lead in self._leads if lead.is_reported and lead not in self._handed_out]
+        self._handed_out.update(leads)
+        if is_last:
+            leads += self._untraced_leads()
+        return list(map(self._finding, leads))
+
+
+def _is_of_one_relation(opponent: Opponent, other: Opponent | None) -> bool:
+    if isinstance(opponent, Twin) and isinstance(other, Twin):
+        return opponent.relation.name == other.relation.name
+    return opponent is other

@@ -1,0 +1,150 @@
+"""Learns a short condition that tells the marked points from the others, by sequential covering (Cohen, 1995).
+
+A rule is a few tests that must all hold, and the condition is a few rules of which one must.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bagbench.model.finding import TIMES
+from bagbench.model.parameters import Point
+from bagbench.model.values import Value
+from bagbench.search.conditions import MODULI, Rule, spelled
+from bagbench.search.space import CaseSpace
+from bagbench.search.terms import Term
+
+Bools = NDArray[np.bool_]
+
+# All are choices.
+_MOST_RULES = 4
+_MOST_TESTS = 5
+_MOST_FACTORS = 3
+_MOST_CUTS = 64
+_COST_OF_A_TEST = 0.004  # A test must put this share of the points right, and at least two of them.
+_LEAST_COST = 2.0
+
+
+class Test(NamedTuple):
+    term: Term
+    expression: str  # The same in Python.
+
+
+def _cuts(sizes: Sequence[int]) -> list[int]:
+    """Take evenly spaced sizes among those seen, and the powers of two and their successors, where kernels branch."""
+    distinct = sorted(set(sizes))
+    spaced = distinct[1 :: max(len(distinct) // _MOST_CUTS, 1)]
+    powers = [2**exponent + more for exponent in range(abs(distinct[-1]).bit_length()) for more in (0, 1)]
+    return list(dict.fromkeys([*powers, *spaced]))
+
+
+def _size_tests(axes: tuple[str, ...], points: Sequence[Point]) -> Iterator[Test]:
+    name = TIMES.join(axes)
+    for cut in _cuts([math.prod(point[axis] for axis in axes) for point in points]):
+        yield Test(Term(axes, Rule(f"at least {cut:,}", cut.__le__)), f"{name} >= {cut}")
+        yield Test(Term(axes, Rule(f"at most {cut - 1:,}", cut.__gt__)), f"{name} <= {cut - 1}")
+
+
+def _modulus_tests(name: str, modulus: int) -> Iterator[Test]:
+    yield Test(
+        Term((name,), Rule(f"a multiple of {modulus}", lambda size: size % modulus == 0)), f"{name} % {modulus} == 0"
+    )
+    yield Test(
+        Term((name,), Rule(f"not a multiple of {modulus}", lambda size: size % modulus != 0)),
+        f"{name} % {modulus} != 0",
+    )
+
+
+def _value_tests(name: str, value: Value, has_more_than_two: bool) -> Iterator[Test]:
+    yield Test(Term((name,), Rule(spelled(value), lambda other: other == value)), f"{name} == {value!r}")
+    if has_more_than_two:
+        yield Test(Term((name,), Rule(f"not {spelled(value)}", lambda other: other != value)), f"{name} != {value!r}")
+
+
+def _candidate_tests(space: CaseSpace, points: Sequence[Point]) -> Iterator[Test]:
+    """Simpler tests come first, and so win a tie."""
+    sizes = list(filter(space.is_size, space.varied))
+    for name in space.varied:
+        if name not in sizes:
+            for value in space.values[name]:
+                yield from _value_tests(name, value, len(space.values[name]) > 2)
+    for name in sizes:
+        yield from _size_tests((name,), points)
+        for modulus in MODULI:
+            yield from _modulus_tests(name, modulus)
+    for count in range(2, _MOST_FACTORS + 1):
+        for axes in itertools.combinations(sizes, count):
+            yield from _size_tests(axes, points)
+
+
+class RuleLearner:
+    def __init__(self, space: CaseSpace, points: Sequence[Point]) -> None:
+        self._tests = list(_candidate_tests(space, points))
+        columns = {}
+        rows = []
+        for test in self._tests:
+            axes = test.term.axes
+            if axes not in columns:
+                columns[axes] = [
+                    point[axes[0]] if len(axes) == 1 else math.prod(map(point.__getitem__, axes)) for point in points
+                ]
+            rows.append(np.fromiter(map(test.term.rule.holds, columns[axes]), bool, len(points)))
+        self._holds = np.array(rows, dtype=bool).reshape(len(rows), len(points))
+        self._cost = max(_COST_OF_A_TEST * len(points), _LEAST_COST)
+
+    def _covered(self, rule: Sequence[int]) -> Bools:
+        return np.asarray(self._holds[list(rule)].all(axis=0))
+
+    def _score(self, rule: Sequence[int], worth: NDArray[np.float64]) -> float:
+        return float(worth[self._covered(rule)].sum()) - self._cost * len(rule)
+
+    def _grown(self, worth: NDArray[np.float64]) -> list[int]:
+        """Add tests by Quinlan's gain, which also rewards a test that pays only once another follows it."""
+        rule: list[int] = []
+        while len(rule) < _MOST_TESTS and self._tests:
+            covered = self._covered(rule)
+            marked = self._holds[:, covered & (worth > 0)].sum(axis=1)
+            others = self._holds[:, covered & (worth < 0)].sum(axis=1)
+            precision_before = ((covered & (worth > 0)).sum() + 1) / ((covered & (worth != 0)).sum() + 2)
+            gains = marked * np.log((marked + 1) / (marked + others + 2) / precision_before)
+            if gains.max() <= 0:
+                break
+            rule.append(int(gains.argmax()))
+        return rule
+
+    def _refined(self, rule: list[int], worth: NDArray[np.float64]) -> list[int]:
+        """Drop or replace one test at a time, for as long as that raises the score."""
+        while rule:
+            alternatives = []
+            for place in range(len(rule)):
+                rest = rule[:place] + rule[place + 1 :]
+                replacement = int((self._holds @ (worth * self._covered(rest))).argmax())
+                alternatives += [rest, [*rest, replacement]]
+            best = max(alternatives, key=lambda alternative: self._score(alternative, worth))
+            if self._score(best, worth) <= self._score(rule, worth):
+                break
+            rule = best
+        return rule
+
+    def learn(self, is_marked: Sequence[bool], is_other: Sequence[bool]) -> list[list[Test]]:
+        """A point that is neither marked nor one of the others may fall on either side."""
+        worth = np.array(is_marked, dtype=np.float64) - np.array(is_other, dtype=np.float64)
+        rules: list[list[Test]] = []
+        while len(rules) < _MOST_RULES:
+            rule = self._refined(self._grown(worth), worth)
+            if self._score(rule, worth) < self._cost:
+                break
+            rules.append([self._tests[number] for number in sorted(rule)])
+            worth[self._covered(rule)] = 0
+        return rules
+
+
+def expression_of(rules: Sequence[Sequence[Test]]) -> str:
+    conjunctions = [" and ".join(test.expression for test in rule) or "True" for rule in rules]
+    if len(conjunctions) > 1:
+        return " or ".join(f"({conjunction})" for conjunction in conjunctions)
+    return conjunctions[0] if conjunctions else "False"

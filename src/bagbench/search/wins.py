@@ -1,0 +1,195 @@
+"""Maps where the new side wins and where it loses, when the sides differ in an axis such as `impl`.
+
+Such sides differ nearly everywhere, so there is no suspect to shrink. Rules are fitted to the screened cases instead,
+and then judged on cases that are drawn afterwards.
+"""
+
+import itertools
+import math
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from bagbench.model.finding import Curve, Finding, FindingKind
+from bagbench.model.hunt import Dispatch
+from bagbench.model.parameters import Point
+from bagbench.search.faults import OutOfTime
+from bagbench.search.probing import Probe
+from bagbench.search.rule_learning import RuleLearner, Test, expression_of
+from bagbench.search.shrinking import changed_axes, shrink
+from bagbench.search.size_tracing import SizeTrace
+from bagbench.search.terms import Term, all_hold
+from bagbench.search.terrain import SMALL_BYTES, Ground, Opponent, Terrain
+
+# All are choices.
+TIE = 0.1  # Screening cannot tell the winner within this share.
+_SHARE_FOR_FITTING = 0.7
+_MOST_POINTS = 4000  # Later points replace earlier ones at random, so that the memory does not grow.
+_LEAST_POINTS = 20
+_SHARE_OF_TYPICAL = 0.75  # The simplest case keeps this share of the rule's median effect.
+_CANDIDATES = 5
+
+
+class _Observation(NamedTuple):
+    point: Point
+    change: float
+
+
+def _terms(rule: Sequence[Test]) -> list[Term]:
+    return [test.term for test in rule]
+
+
+class _Map:
+    """What is known of one operator."""
+
+    def __init__(self, ground: Ground) -> None:
+        self.ground = ground
+        self.observations: list[_Observation] = []
+        self.rules_to_win: list[list[Test]] | None = None
+        self.record = Counter[str]()
+
+    def judge(self, observation: _Observation) -> None:
+        assert self.rules_to_win is not None
+        if abs(observation.change) < math.log1p(TIE):
+            self.record["ties"] += 1
+            return
+        has_won = observation.change < 0
+        is_chosen = any(all_hold(_terms(rule), observation.point) for rule in self.rules_to_win)
+        self.record.update(judged=1, wins=int(has_won), right=int(is_chosen == has_won))
+
+    @property
+    def dispatch(self) -> Dispatch | None:
+        if self.rules_to_win is None:
+            return None
+        record = self.record
+        expression = expression_of(self.rules_to_win)
+        return Dispatch(self.ground.op, expression, record["right"], record["judged"], record["wins"], record["ties"])
+
+
+class WinSearch:
+    untraced = 0  # No suspect waits, since none is traced by itself.
+
+    def __init__(self, terrain: Terrain, threshold: float, base: Opponent) -> None:
+        """`threshold` is a ratio. A rule is a finding only if its simplest case exceeds it."""
+        self._terrain = terrain
+        self._threshold = math.log(threshold)
+        self._base = base
+        self._maps = {op: _Map(ground) for op, ground in terrain.grounds.items()}
+        self._spots = itertools.chain(terrain.first_spots(), terrain.drawn_spots())
+        self._candidates: list[Finding] = []
+        self._is_fitted = False
+        self._began = terrain.screener.now()
+
+    @property
+    def unconfirmed(self) -> int:
+        return len(self._candidates)
+
+    @property
+    def dispatches(self) -> list[Dispatch]:
+        return [of_op.dispatch for of_op in self._maps.values() if of_op.dispatch]
+
+    def _keep(self, of_op: _Map, observation: _Observation) -> None:
+        if len(of_op.observations) < _MOST_POINTS:
+            of_op.observations.append(observation)
+        else:
+            of_op.observations[self._terrain.random.randrange(_MOST_POINTS)] = observation
+
+    def _is_of_the_rarer_kind(self, of_op: _Map, observation: _Observation) -> bool:
+        wins = sum(other.change < 0 for other in of_op.observations)
+        return (observation.change < 0) == (wins < len(of_op.observations) / 2)
+
+    def _curves(self, probe: Probe, point: Point, terms: Sequence[Term]) -> list[Curve]:
+        space = probe.ground.space
+        curves = []
+        for name in dict.fromkeys(name for term in terms for name in term.axes):
+            values = SizeTrace(probe, point, name).ladder() if space.is_size(name) else space.values[name]
+            readings = {value: probe.reading(point | {name: value}) for value in values}
+            ratios = {
+                value: math.exp(reading.change)
+                for value, reading in readings.items()
+                if reading and reading.base_seconds
+            }
+            curves.append(Curve(name, ratios, [value for value in ratios if all_hold(terms, point | {name: value})]))
+        return curves
+
+    def _simplest(
+        self, probe: Probe, terms: Sequence[Term], members: Sequence[_Observation], direction: int
+    ) -> Point | None:
+        """Shrink a typical member of a rule, without leaving the rule."""
+        ground = probe.ground
+        typical = statistics.median(direction * member.change for member in members)
+        probe.bar = max(_SHARE_OF_TYPICAL * typical, self._threshold)
+        clear = [member.point for member in members if direction * member.change >= max(typical, probe.bar)]
+        clear.sort(
+            key=lambda point: (not ground.space.case(point, SMALL_BYTES), len(changed_axes(point, ground.start)))
+        )
+        point = next(filter(probe.surely_shows, clear[:_CANDIDATES]), None)
+        if point is None:
+            return None
+        point = shrink(point, ground.start, lambda other: all_hold(terms, other) and probe.surely_shows(other))
+        as_typed = ground.space.without_short_cuts(point)
+        return as_typed if probe.surely_shows(as_typed) else point
+
+    def _add_candidate(self, of_op: _Map, terms: Sequence[Term], direction: int) -> None:
+        members = [observation for observation in of_op.observations if all_hold(terms, observation.point)]
+        probe = Probe(self._terrain, of_op.ground, self._base, direction, self._threshold, lambda point: 0.0)
+        point = self._simplest(probe, terms, members, direction)
+        case = point and of_op.ground.space.valid_case(point)
+        if point is None or not case:
+            return
+        kind = FindingKind.SLOWER if direction > 0 else FindingKind.FASTER
+        curves: list[Curve] = []
+        clauses = [term.clause for term in terms]
+        share = statistics.fmean(direction * member.change > 0 for member in members)
+        reason = f"It was {kind.value} in {share:.0%} of the {len(members):,} screened cases of this condition."
+        self._candidates.append(Finding(kind, case, clauses, reason, against=self._base(point), curves=curves))
+        curves += self._curves(probe, point, terms)
+
+    def _fit(self) -> None:
+        self._is_fitted = True
+        self._terrain.forget_odd()  # The rules are judged on plain draws alone.
+        tie = math.log1p(TIE)
+        for of_op in self._maps.values():
+            if len(of_op.observations) < _LEAST_POINTS and not of_op.ground.is_exhausted:
+                continue
+            changes = [observation.change for observation in of_op.observations]
+            learner = RuleLearner(of_op.ground.space, [observation.point for observation in of_op.observations])
+            wins = [change < -tie for change in changes]
+            losses = [change > tie for change in changes]
+            of_op.rules_to_win = learner.learn(wins, losses)
+            for direction in (-1, 1):
+                beyond = [direction * change > self._threshold for change in changes]
+                short = [direction * change < self._threshold / 2 for change in changes]
+                for rule in learner.learn(beyond, short):
+                    self._add_candidate(of_op, _terms(rule), direction)
+
+    def step(self, deadline: float) -> bool:
+        """Do a little more, and tell whether there was anything to do."""
+        spot = next(self._spots, None)
+        is_time_to_fit = self._terrain.screener.now() > self._began + _SHARE_FOR_FITTING * (deadline - self._began)
+        if not self._is_fitted and (spot is None or is_time_to_fit):
+            self._fit()
+        if spot is None:
+            return False
+        reading = self._terrain.explore(spot, self._base)
+        if reading is None:
+            return True
+        of_op = self._maps[spot.ground.op]
+        observation = _Observation(spot.point, reading.change)
+        if of_op.rules_to_win is not None:
+            of_op.judge(observation)
+        elif not self._is_fitted:
+            self._keep(of_op, observation)
+            if abs(reading.change) > self._threshold and self._is_of_the_rarer_kind(of_op, observation):
+                self._terrain.note_odd(spot)
+        return True
+
+    def take_candidates(self, is_last: bool) -> list[Finding]:
+        if is_last and not self._is_fitted:
+            with suppress(OutOfTime):
+                self._fit()
+        candidates = self._candidates
+        self._candidates = []
+        return candidates
