@@ -21,6 +21,8 @@ _SAMPLE_SECONDS = 0.0003
 _MOST_TURNS = 7
 _LEAST_TURNS = 3
 _SECONDS_FOR_TURNS = 0.02
+_AGREEMENT = 1.1  # Turns whose ratios lie within this factor need no more.
+_CLOSE_SPEEDS = 4
 _REWARMS_BELOW_SECONDS = 0.001
 _MOST_CUDA_CALLS = 64
 
@@ -66,6 +68,10 @@ def _request_for_samples(call_seconds: float, on_cuda: bool) -> TakeSamples:
     return TakeSamples(calls, [rewarm])
 
 
+def _ratios(base: _Side, new: _Side) -> list[float]:
+    return [after / before for before, after in zip(base.samples(), new.samples(), strict=True)]
+
+
 class Screen:
     def __init__(self, base: Trials, new: Trials) -> None:
         self._trials = (base, new)
@@ -92,15 +98,16 @@ class Screen:
             # Autograd has a thread of its own for CUDA.
             count = side.case.cores + 1 if side.case.on_cuda else side.case.cores
             call_seconds.append(side.ask(WarmUp(self.cores[:count], settles_caches=False)).value)
-        turns = min(max(int(_SECONDS_FOR_TURNS / sum(call_seconds)), _LEAST_TURNS), _MOST_TURNS)
-        requests = [
-            _request_for_samples(seconds, side.case.on_cuda) for side, seconds in zip(sides, call_seconds, strict=True)
-        ]
-        if max(call_seconds) < 4 * min(call_seconds):  # Samples of unlike shapes would bias the ratio.
+        requests = list(map(_request_for_samples, call_seconds, [side.case.on_cuda for side in sides]))
+        if max(call_seconds) < _CLOSE_SPEEDS * min(call_seconds):  # Samples of unlike shapes would bias the ratio.
             requests = [max(requests, key=lambda request: request.calls)] * 2
-        for _ in range(turns):
+        for turns in range(1, _MOST_TURNS + 1):
             for side, request in zip(sides, requests, strict=True):
                 side.replies.append(side.ask(request))
+            ratios = _ratios(*sides)
+            has_agreement = max(ratios) < _AGREEMENT * min(ratios)
+            if turns >= _LEAST_TURNS and (has_agreement or turns * sum(call_seconds) > _SECONDS_FOR_TURNS):
+                break
 
     def screen(self, base: Case, new: Case, seconds_left: float, in_fresh_process: bool, check: bool) -> Screening:
         sides = list(map(_Side, self._trials, (base, new)))
@@ -120,6 +127,5 @@ class Screen:
         base_side, new_side = sides
         if not (base_side.is_built and new_side.is_built):
             return Screening(base_side.tried, new_side.tried)
-        base_samples = base_side.samples()
-        ratios = [after / before for before, after in zip(base_samples, new_side.samples(), strict=True)]
-        return Screening(base_side.tried, new_side.tried, statistics.median(ratios), statistics.median(base_samples))
+        ratio = statistics.median(_ratios(base_side, new_side))
+        return Screening(base_side.tried, new_side.tried, ratio, statistics.median(base_side.samples()))

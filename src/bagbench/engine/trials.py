@@ -65,7 +65,9 @@ class Trials:
 
     def receive(self, case: Case, request: Request[Reply], worker: int = 0) -> Reply:
         """Raise CaseError if the case cannot go on."""
-        notice = f"{', '.join(case.code_names) or case.op} is still in one case, and may be compiling"
+        notice = None
+        if case.code or case.benchmark.compiles(case):
+            notice = f"{', '.join(case.code_names) or case.op} is still in one case, and may be compiling"
         return self.pool.workers[self._keys[worker]].receive(request, self._compile_limit + _SUPERVISOR_SLACK, notice)
 
     def outcome(self, case: Case, request: Request[Tried], worker: int = 0) -> Tried:

@@ -36,7 +36,7 @@ def _row(finding: Finding) -> dict[str, Any]:
         "high": confirmed.high if confirmed else None,
         "against": finding.against.to_dict() if is_cliff and finding.against else None,
         "way_round": finding.way_round,
-        "also_in": sorted(finding.also_in),
+        "also_in": finding.other_operators,
         "reason": finding.reason,
         "known_fault": finding.known_fault,
     }

@@ -60,7 +60,7 @@ def merged(findings: Sequence[Finding]) -> list[Finding]:
         )
         first = by_cause.setdefault(cause, finding)
         if first is not finding:
-            others = {*first.also_in, finding.case.op, *finding.also_in} - {first.case.op}
+            others = {*first.also_in, finding.case.op, *finding.also_in}
             by_cause[cause] = replace(first, also_in=others)
     return sorted(by_cause.values(), key=_severity)
 

@@ -65,6 +65,10 @@ class Finding:
     curves: Sequence[Curve] = ()
 
     @property
+    def other_operators(self) -> list[str]:
+        return sorted(set(self.also_in) - {self.case.op})
+
+    @property
     def axes(self) -> list[str]:
         return list(dict.fromkeys(axis for clause in self.clauses for axis in clause.axis.split(TIMES)))
 
@@ -72,7 +76,8 @@ class Finding:
     def condition(self) -> str:
         if not self.is_repeatable:
             return "only in some calls, or only after other cases"
-        *others, last = [f"{axis} is {words}" for axis, words in self.clauses] or ["in every case that was tried"]
+        everywhere = "in every case that was tried" if self.is_traced else "in at least one case"
+        *others, last = [f"{axis} is {words}" for axis, words in self.clauses] or [everywhere]
         words = f"{', '.join(others)}, and {last}" if others else last
         return words if self.is_traced else f"{words} (the time ran out before this was narrowed down)"
 

@@ -44,11 +44,13 @@ def _headline(result: HuntResult) -> str:
     status = exit_status(result)
     tried = plural(result.tried, "case")
     counts = Counter(finding.kind for finding in _main_findings(result))
-    words = [
-        plural(count, "cliff") if kind is FindingKind.CLIFF else f"{count} {kind.value}"
-        for kind, count in counts.items()
-    ]
-    tally = f"{', '.join(words)} in {tried}." if words else f"nothing confirmed in {tried}."
+    words = [f"{count} {kind.value}" for kind, count in counts.items()]
+    if not counts:
+        tally = f"nothing confirmed in {tried}."
+    elif counts.keys() == {FindingKind.CLIFF}:
+        tally = f"{plural(counts.total(), 'cliff')} in {tried}."
+    else:
+        tally = f"{plural(counts.total(), 'finding')} ({', '.join(words)}) in {tried}."
     if status is ExitStatus.REGRESSION and not counts[FindingKind.SLOWER]:
         return f"Failure: {tally}"
     if status is ExitStatus.NO_ANSWER or (result.was_interrupted and not words):
@@ -138,8 +140,8 @@ def _facts(finding: Finding, result: HuntResult) -> list[str]:
         lines = [f"The simplest case {_size(finding)}. {finding.reason}".rstrip()]
     if finding.way_round and finding.confirmed:
         lines.append(f"For the same results, {finding.way_round}. That gains {format_ratio(finding.confirmed.ratio)}.")
-    if finding.also_in:
-        lines.append(f"Screening also showed it in {listed(sorted(finding.also_in), 'and')}.")
+    if finding.other_operators:
+        lines.append(f"Screening also showed it in {listed(finding.other_operators, 'and')}.")
     return lines
 
 

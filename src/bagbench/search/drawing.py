@@ -15,7 +15,7 @@ Filter = Callable[[Point], bool]
 _SHARES_OF_ODD_AXES = (0.1, 0.25, 0.5)
 _SHARE_OF_MAIN_AXES = 0.85
 _SHARE_OF_POWERS_OF_TWO = 0.3  # Models mostly have such sizes, and code has special paths for them.
-_ATTEMPTS_FOR_A_SIZE = 3
+_ATTEMPTS_FOR_A_SIZE = 5
 _CANDIDATES = 3
 _DRAWS_FOR_PAIRS = 200  # The first so many draws each choose the candidate with the most new pairs.
 _AXES_OF_A_NEIGHBOUR = 3
@@ -53,7 +53,7 @@ class Drawer:
             if generator.random() < _SHARE_OF_POWERS_OF_TWO and power in self._space.values[name]:
                 size = power
             candidate = point | {name: size}
-            if is_wanted(candidate) and self._space.case(candidate, most_bytes):
+            if is_wanted(candidate) and self._space.is_within(candidate, most_bytes):
                 return candidate
         return point
 
@@ -69,6 +69,11 @@ class Drawer:
     ) -> Point:
         """Sizes come last, since the other axes decide how much memory they take."""
         generator.shuffle(names)
+        # The size that is drawn first may be huge only if the others leave it room.
+        for name in filter(self._space.is_size, names):
+            smallest = point | {name: self._space.values[name][0]}
+            if is_wanted(smallest) and self._space.valid_case(smallest):
+                point = smallest
         for name in sorted(names, key=self._space.is_size):
             if self._space.is_size(name):
                 point = self._with_new_size(point, name, generator, most_bytes, is_wanted)

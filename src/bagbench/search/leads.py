@@ -10,10 +10,10 @@ from typing import NamedTuple
 from bagbench.model.finding import Finding, FindingKind
 from bagbench.model.parameters import Point
 from bagbench.search.cliffs import Twin, nearest_twin, twins_of
-from bagbench.search.probing import Probe
+from bagbench.search.probing import Knowledge, Probe
 from bagbench.search.terms import Term, all_hold
-from bagbench.search.terrain import Ground, Opponent, Spot, Terrain
-from bagbench.search.time_tracing import Trace, as_it_stands, find_condition, shrunk
+from bagbench.search.terrain import Ground, Opponent, Reading, Spot, Terrain
+from bagbench.search.time_tracing import Trace, find_condition, shrunk
 
 # All are choices.
 _SUSPECT_FROM = 0.9  # A reading of this share of the threshold is a suspect, since the truth may lie above it.
@@ -22,17 +22,22 @@ _MOST_WAITING = 100
 _SHARE_FOR_TRACING = 0.55
 _LONGEST_TRACE = 15.0
 _MOST_UNTRACED_TO_CONFIRM = 3
+_FADING = "The change fades in longer calls."
 _MARGIN = math.log(1.3)  # Within a finding's region, a change must exceed the finding's by this much to be another.
 
 
 class Suspect(NamedTuple):
     spot: Spot
     opponent: Opponent
-    change: float
+    reading: Reading
 
     @property
     def direction(self) -> int:
-        return 1 if self.change > 0 else -1
+        return 1 if self.reading.change > 0 else -1
+
+    @property
+    def effect(self) -> float:
+        return abs(self.reading.change)
 
 
 @dataclass(eq=False)
@@ -46,15 +51,44 @@ class Lead:
     other_operators: set[str] = field(default_factory=set)
     is_reported: bool = True  # A lead with the same cause as an earlier one only widens the region.
 
-    def contains(self, point: Point) -> bool:
+    def _meets(self, terms: list[Term], point: Point) -> bool:
         """A step holds both passes, and so shows the change of either."""
-        if point.get("phase") == "step" and self.trace.simplest["phase"] != "step":
+        if point.get("phase") == "step":
             point = point | {"phase": self.trace.simplest["phase"]}
-        return all_hold(self.trace.terms, point)
+        return all_hold(terms, point)
 
-    @property
-    def firm_terms(self) -> list[Term]:
-        return [term for term in self.trace.terms if term not in self.trace.fading_terms]
+    def contains(self, point: Point) -> bool:
+        return self._meets(self.trace.terms, point)
+
+    def effect_at(self, point: Point, base_seconds: float) -> float:
+        trace = self.trace
+        if trace.fixed_seconds and base_seconds and self._meets(trace.firm_terms, point):
+            shortest = base_seconds if self.direction > 0 else max(base_seconds - trace.fixed_seconds, base_seconds / 2)
+            return math.log1p(trace.fixed_seconds / shortest)
+        return trace.effect if self.contains(point) else 0.0
+
+
+@dataclass(frozen=True)
+class _KnownLeads(Knowledge):
+    """The leads that bear on one operator, one opponent and one direction."""
+
+    terrain: Terrain
+    ground: Ground
+    leads: list[Lead]
+
+    def _with_points(self, point: Point) -> list[tuple[Lead, Point]]:
+        forms = self.terrain.forms(Spot(self.ground, point)) if self.leads else []
+        return [(lead, form.point) for lead in self.leads for form in forms if lead.ground is form.ground]
+
+    def leads_at(self, point: Point) -> set[Lead]:
+        return {lead for lead, form in self._with_points(point) if lead.contains(form)}
+
+    def regions_at(self, point: Point) -> set[Lead]:
+        """A fixed time can be taken off a reading, so its region stays open to other suspects."""
+        return {lead for lead in self.leads_at(point) if not lead.trace.fixed_seconds}
+
+    def effect_at(self, point: Point, base_seconds: float) -> float:
+        return max((lead.effect_at(form, base_seconds) for lead, form in self._with_points(point)), default=0.0)
 
 
 class LeadSearch:
@@ -71,35 +105,33 @@ class LeadSearch:
         self._tracing_seconds = 0.0
         self._first_spots_left = sum(1 for _ in terrain.first_spots())
 
-    def _leads_at(self, spot: Spot, opponent: Opponent | None, direction: int) -> list[Lead]:
+    def _known(self, ground: Ground, opponent: Opponent, direction: int) -> _KnownLeads:
         """A cliff that has a condition explains its region against any twin."""
-        forms = self._terrain.forms(spot) if self._leads else []
-        return [
-            lead
-            for lead in self._leads
-            for ground, point in forms
-            if lead.ground is ground
-            and lead.direction == direction
-            and (lead.trace.terms or _is_of_one_relation(lead.opponent, opponent))
-            and lead.contains(point)
-        ]
+        leads = [lead for lead in self._leads if lead.direction == direction]
+        leads = [lead for lead in leads if lead.trace.terms or _is_of_one_relation(lead.opponent, opponent)]
+        return _KnownLeads(self._terrain, ground, leads)
 
     def _is_in_a_cliff(self, spot: Spot) -> bool:
         """One cliff hides another, while one change between builds multiplies with another."""
         leads = [lead for lead in self._leads if lead.ground is spot.ground and lead.trace.terms]
         return self._base is None and any(lead.contains(spot.point) for lead in leads)
 
-    def _known_effect(self, spot: Spot, opponent: Opponent, direction: int) -> float:
-        return max((lead.trace.effect for lead in self._leads_at(spot, opponent, direction)), default=0.0)
+    def _unexplained_effect(self, suspect: Suspect) -> float:
+        ground, point = suspect.spot
+        known = self._known(ground, suspect.opponent, suspect.direction)
+        leads = known.leads_at(point)
+        effect = suspect.effect - known.effect_at(point, suspect.reading.base_seconds)
+        if not leads:
+            return effect
+        # A change varies within its region, and a cliff's height varies so much that no other can be seen in it.
+        if self._base and effect > _MARGIN + sum(sorted(lead.trace.effect for lead in leads)[:-1]):
+            return effect
+        if len(leads) == 1 and suspect.effect >= self._threshold:
+            leads.pop().other_operators.add(ground.op)
+        return 0.0
 
     def _is_explained(self, suspect: Suspect) -> bool:
-        leads = self._leads_at(suspect.spot, suspect.opponent, suspect.direction)
-        expected = sum(lead.trace.effect for lead in leads)
-        if not leads or (self._base and abs(suspect.change) > expected + max(_MARGIN, self._threshold)):
-            return False
-        if len(leads) == 1 and leads[0].ground is not suspect.spot.ground:
-            leads[0].other_operators.add(suspect.spot.ground.op)
-        return True
+        return self._unexplained_effect(suspect) < _SUSPECT_FROM * self._threshold
 
     def _opponent_for(self, spot: Spot) -> Opponent:
         if self._base:
@@ -117,33 +149,25 @@ class LeadSearch:
         reading = self._terrain.explore(spot, opponent)
         if reading is None or (self._base is None and reading.change < 0):
             return
-        suspect = Suspect(spot, opponent, reading.change)
-        if abs(reading.change) < _ODD_FROM * self._threshold or self._is_explained(suspect):
-            return
-        if abs(reading.change) < _SUSPECT_FROM * self._threshold:
+        suspect = Suspect(spot, opponent, reading)
+        effect = self._unexplained_effect(suspect)
+        if effect >= _SUSPECT_FROM * self._threshold:
+            self._waiting = heapq.nlargest(_MOST_WAITING, [*self._waiting, suspect], key=_urgency)
+        elif effect >= _ODD_FROM * self._threshold:
             self._terrain.note_odd(spot)
-        else:
-            self._waiting = heapq.nlargest(_MOST_WAITING, [*self._waiting, suspect], key=self._urgency)
-
-    def _urgency(self, suspect: Suspect) -> tuple[int, float]:
-        """Slower comes before faster, and a large change before a small one."""
-        return suspect.direction, abs(suspect.change)
 
     def _repeated(self, suspect: Suspect) -> Suspect | None:
         """Screen the suspect again, also in fresh forks. Most suspects are noise, and end here."""
-        changes = []
+        repeats = []
         for in_fresh_process in (False, True):
             reading = self._terrain.read(suspect.spot, suspect.opponent, in_fresh_process, check=False)
-            if reading is None or suspect.direction * reading.change < _SUSPECT_FROM * self._threshold:
+            if reading is None:
                 return None
-            changes.append(reading.change)
-        return suspect._replace(change=min(changes, key=abs))
-
-    def _probe(self, suspect: Suspect, ground: Ground, opponent: Opponent) -> Probe:
-        def known_effect(point: Point) -> float:
-            return self._known_effect(Spot(ground, point), opponent, suspect.direction)
-
-        return Probe(self._terrain, ground, opponent, suspect.direction, self._threshold, known_effect)
+            repeat = suspect._replace(reading=reading)
+            if repeat.direction != suspect.direction or self._is_explained(repeat):
+                return None
+            repeats.append(repeat)
+        return min(repeats, key=lambda repeat: repeat.effect)
 
     def _on_ground(self, opponent: Opponent, ground: Ground) -> Opponent:
         if not isinstance(opponent, Twin):
@@ -152,34 +176,38 @@ class LeadSearch:
 
     def _with_same_cause(self, lead: Lead) -> Lead | None:
         """A change that fades with the size has edges that move with every other axis, so those do not count."""
-        words = [term.clause for term in lead.firm_terms]
+        clauses = [term.clause for term in lead.trace.firm_terms]
         for other in self._leads:
             is_comparable = (
-                other.is_reported and other.direction == lead.direction and (other.ground is lead.ground or words)
+                other.is_reported and other.direction == lead.direction and (other.ground is lead.ground or clauses)
             )
-            if is_comparable and [term.clause for term in other.firm_terms] == words:
+            if is_comparable and [term.clause for term in other.trace.firm_terms] == clauses:
                 return other
         return None
 
     def _trace(self, suspect: Suspect, deadline: float) -> None:
-        effect = abs(suspect.change) - self._known_effect(suspect.spot, suspect.opponent, suspect.direction)
+        """A suspect is traced on the most general operator that shows it."""
         for ground, point in self._terrain.forms(suspect.spot):
             opponent = self._on_ground(suspect.opponent, ground)
-            probe = self._probe(suspect, ground, opponent)
-            probe.aim_at(point, effect)
+            known = self._known(ground, opponent, suspect.direction)
+            probe = Probe(self._terrain, ground, opponent, suspect.direction, self._threshold, known)
+            probe.aim_at(point, self._unexplained_effect(suspect))
             if ground is suspect.spot.ground or probe.surely_shows(point):
                 break
         trace = shrunk(probe, point)
         if trace is None:
             return
         find_condition(probe, trace, min(deadline, probe.now() + _LONGEST_TRACE))
+        reading = probe.reading(trace.simplest)
+        if reading is None:
+            return
+        trace.effect = abs(reading.change)
         if isinstance(opponent, Twin):
             opponent = nearest_twin(probe, opponent, trace.simplest)
-        trace.effect += self._known_effect(Spot(ground, trace.simplest), opponent, suspect.direction)
         lead = Lead(ground, opponent, suspect.direction, trace)
         reported = self._with_same_cause(lead) or lead
         lead.is_reported = reported is lead
-        reported.other_operators |= {ground.op, suspect.spot.ground.op} - {reported.ground.op}
+        reported.other_operators |= {ground.op, suspect.spot.ground.op}
         self._leads.append(lead)
 
     def _follow_up(self, deadline: float) -> None:
@@ -188,7 +216,7 @@ class LeadSearch:
         suspect = self._waiting[0]
         if not self._is_explained(suspect):
             repeated = self._repeated(suspect)
-            if repeated and not self._is_explained(repeated):
+            if repeated:
                 self._trace(repeated, deadline)
         del self._waiting[0]
         self._tracing_seconds += self._terrain.screener.now() - began
@@ -218,7 +246,7 @@ class LeadSearch:
             kind if self._base else FindingKind.CLIFF,
             case,
             [term.clause for term in trace.terms],
-            reason="",
+            reason=_FADING if trace.fixed_seconds else "",
             is_traced=trace.is_whole,
             also_in=lead.other_operators,
             against=against,
@@ -239,10 +267,10 @@ class LeadSearch:
 
     def _untraced_leads(self) -> Iterator[Lead]:
         self._waiting = [suspect for suspect in self._waiting if not self._is_explained(suspect)]
-        for (ground, point), opponent, change in self._waiting[:_MOST_UNTRACED_TO_CONFIRM]:
-            if change > 0:
-                terms = as_it_stands(point, ground.start, ground.space.varied)
-                yield Lead(ground, opponent, 1, Trace(point, change, terms, is_whole=False))
+        for suspect in self._waiting[:_MOST_UNTRACED_TO_CONFIRM]:
+            if suspect.direction > 0:
+                ground, point = suspect.spot
+                yield Lead(ground, suspect.opponent, 1, Trace(point, suspect.effect, is_whole=False))
         del self._waiting[:_MOST_UNTRACED_TO_CONFIRM]
 
     def take_candidates(self, is_last: bool) -> list[Finding]:
@@ -254,7 +282,12 @@ class LeadSearch:
         return list(map(self._finding, leads))
 
 
-def _is_of_one_relation(opponent: Opponent, other: Opponent | None) -> bool:
+def _urgency(suspect: Suspect) -> tuple[int, float]:
+    """Slower comes before faster, and a large change before a small one."""
+    return suspect.direction, suspect.effect
+
+
+def _is_of_one_relation(opponent: Opponent, other: Opponent) -> bool:
     if isinstance(opponent, Twin) and isinstance(other, Twin):
         return opponent.relation.name == other.relation.name
     return opponent is other

@@ -3,7 +3,7 @@
 import copy
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Set
 
 from bagbench.model.parameters import Point
 from bagbench.search.terrain import UNOPPOSED, Ground, Opponent, Reading, Spot, Terrain
@@ -13,6 +13,16 @@ _LEAST_BAR = 0.75  # The bar is at least this share of the threshold, so that a 
 _DOUBT = 0.5  # A reading within this share of the bar is taken again.
 _MOST_READINGS = 3
 _HIGHEST_BAR = math.log(2)
+
+
+class Knowledge:
+    """What earlier findings say about a point. This one knows of none."""
+
+    def regions_at(self, point: Point) -> Set[object]:
+        return frozenset()
+
+    def effect_at(self, point: Point, base_seconds: float) -> float:
+        return 0.0
 
 
 class Probe:
@@ -25,7 +35,7 @@ class Probe:
         opponent: Opponent,
         direction: int,
         threshold: float,
-        known_effect: Callable[[Point], float],
+        known: Knowledge,
     ) -> None:
         """`direction` is 1 for slower and -1 for faster. `threshold` is a logarithm too."""
         self.ground = ground
@@ -34,14 +44,14 @@ class Probe:
         self._terrain = terrain
         self._opponent = opponent
         self._direction = direction
-        self._known_effect = known_effect
-        self._suspects_known_effect = 0.0
+        self._known = known
+        self._suspects_regions: Set[object] = frozenset()
         self._readings: dict[str, list[Reading | None]] = {}  # The keys are case ids.
 
     def aim_at(self, point: Point, effect: float) -> None:
         """Set the bar at half of the effect, which lies furthest from both the effect and its absence."""
         self.bar = min(max(effect / 2, _LEAST_BAR * self.threshold), max(_HIGHEST_BAR, self.threshold))
-        self._suspects_known_effect = self._known_effect(point)
+        self._suspects_regions = self._known.regions_at(point)
 
     def against(self, opponent: Opponent) -> "Probe":
         """Return a probe with the same bar for another opponent."""
@@ -69,6 +79,9 @@ class Probe:
             return None
         return Reading(*map(statistics.median, zip(*filter(None, readings), strict=True)))
 
+    def passes_check(self, point: Point) -> bool:
+        return self._terrain.read(Spot(self.ground, point), self._opponent) is not None
+
     def _is_in_doubt(self, point: Point, readings: list[Reading | None]) -> bool:
         distances = [self._effect_of(point, reading) - self.bar for reading in readings if reading]
         if len(distances) > 1:
@@ -76,7 +89,7 @@ class Probe:
         return abs(distances[0]) < _DOUBT * self.bar
 
     def _effect_of(self, point: Point, reading: Reading) -> float:
-        return self._direction * reading.change - self._known_effect(point)
+        return self._direction * reading.change - self._known.effect_at(point, reading.base_seconds)
 
     def effect(self, point: Point, at_least: int = 1) -> float | None:
         reading = self.reading(point, at_least)
@@ -84,7 +97,7 @@ class Probe:
 
     def shows(self, point: Point, at_least: int = 1) -> bool | None:
         """Return None where the point tells nothing: it is no case, fails, or lies in another finding's region."""
-        if self._known_effect(point) > self._suspects_known_effect:
+        if not self._known.regions_at(point) <= self._suspects_regions:
             return None
         effect = self.effect(point, at_least)
         return None if effect is None else effect >= self.bar

@@ -7,8 +7,9 @@ from dataclasses import replace
 from bagbench.model.finding import Curve
 from bagbench.model.parameters import Point
 from bagbench.search.probing import Probe
+from bagbench.search.space import device_bytes
 from bagbench.search.terms import Bound, SizeRange, fit_range
-from bagbench.search.terrain import SMALL_BYTES
+from bagbench.search.terrain import MEDIUM_BYTES
 
 # All are choices.
 _COARSE_FACTOR = 4
@@ -25,9 +26,10 @@ class SizeTrace:
         self._name = name
         self._space = probe.ground.space
         self._size: int = point[name]
+        self._start_size: int = probe.ground.start[name]
         case = self._space.valid_case(point)
         assert case
-        self._most_bytes = max(2 * SMALL_BYTES, 3 * case.estimated_bytes // 2)
+        self._most_bytes = max(MEDIUM_BYTES, 5 * device_bytes(case) // 2)
         self._shows: dict[int, bool] = {self._size: True}
 
     def _at(self, size: int) -> Point:
@@ -37,7 +39,10 @@ class SizeTrace:
         return self._probe.effect(self._at(size)) or 0.0
 
     def _is_affordable(self, size: int) -> bool:
-        return size in self._space.values[self._name] and bool(self._space.case(self._at(size), self._most_bytes))
+        """Shrinking has tried the start's size, however large that makes the case."""
+        if size == self._start_size:
+            return True
+        return size in self._space.values[self._name] and self._space.is_within(self._at(size), self._most_bytes)
 
     def _try(self, sizes: Iterable[int]) -> None:
         for size in filter(self._is_affordable, sorted(set(sizes) - self._shows.keys())):
@@ -84,8 +89,11 @@ class SizeTrace:
 
     def size_range(self) -> SizeRange:
         multiple = self._size // 64 * 64
-        near = [self._size - 1, self._size + 1, self._size // 2, 2 * self._size, 3 * self._size // 4]
+        near = [self._start_size, self._size - 1, self._size + 1, self._size // 2, 2 * self._size, 3 * self._size // 4]
         self._try([*self._powers(2), *near, *(multiple + offset for offset in _OFFSETS)])
+        # A size that hides the change may be the end of a range, or a gap in a pattern. Its successors tell which.
+        hiding = sorted(size for size, is_shown in self._shows.items() if not is_shown and size > self._size)
+        self._try(size + step for size in hiding[:2] for step in (1, 2))
         fitted = fit_range(self._shows, self._size)
         if fitted.pattern.words:  # The powers of two may all lie outside the pattern, and then tell nothing of bounds.
             self._try(power + self._size % 64 for power in self._powers(_COARSE_FACTOR) if power >= 64)
@@ -95,8 +103,8 @@ class SizeTrace:
         most = fitted.most and self._edge(fitted, fitted.most.size, outwards=1)
         return replace(fitted, least=least, most=most)
 
-    def simplest_size(self, size_range: SizeRange, start: int) -> int:
-        """Return the size nearest to `start` at which the effect is still clear."""
+    def simplest_size(self, size_range: SizeRange) -> int:
+        """Return the size nearest to the start's at which the effect is still clear."""
         effects = {
             size: self._effect(size) for size, is_shown in self._shows.items() if is_shown and size_range.holds(size)
         }
@@ -104,7 +112,11 @@ class SizeTrace:
         clear = max(SHARE_OF_PEAK * effects[self._size], _CLEAR_EFFECT * self._probe.threshold)
         least_effect = min(clear, SHARE_OF_PEAK * max(effects.values()))
         sizes = [size for size, effect in effects.items() if effect >= least_effect] or [self._size]
-        return min(sizes, key=lambda size: abs(math.log((abs(size) + 1) / (abs(start) + 1))))
+        return min(sizes, key=lambda size: abs(math.log((abs(size) + 1) / (abs(self._start_size) + 1))))
+
+    def least_changed_seconds(self) -> float:
+        readings = [self._probe.reading(self._at(size)) for size, is_shown in self._shows.items() if is_shown]
+        return min((abs(reading.added_seconds) for reading in readings if reading), default=0.0)
 
     def curve(self, size_range: SizeRange) -> Curve:
         readings = {size: self._probe.reading(self._at(size)) for size in sorted(self._shows)}

@@ -29,6 +29,11 @@ def boundaries(values: Sequence[Value]) -> list[Value]:
     return [*sorted(value for value in candidates if value in values)]
 
 
+def device_bytes(case: Case) -> int:
+    footprint = case.benchmark.footprint(case)
+    return footprint.resident + footprint.per_call if footprint else 0
+
+
 class CaseSpace:
     def __init__(
         self, benchmark: Benchmark, held: Mapping[str, Sequence[Value]], make: Callable[[Point], Case], most_bytes: int
@@ -52,6 +57,7 @@ class CaseSpace:
         held_cases = [make(self.plain | {name: value}) for name, values in held.items() for value in values]
         valid_cases = [case for case in held_cases if not benchmark.why_invalid(case)]
         self._least_room = _ROOM_BESIDE_PLAIN * max((case.estimated_bytes for case in valid_cases), default=0)
+        self._least_device_bytes = _ROOM_BESIDE_PLAIN * max(map(device_bytes, valid_cases), default=0)
         self._most_bytes = most_bytes
 
     def is_size(self, name: str) -> bool:
@@ -79,6 +85,11 @@ class CaseSpace:
         if case is None or case.estimated_bytes > max(most_bytes or self._most_bytes, self._least_room):
             return None
         return case
+
+    def is_within(self, point: Point, most_device_bytes: int) -> bool:
+        """Tell whether the point is a case whose calls touch no more than this. Its check is left out."""
+        case = self.case(point)
+        return case is not None and device_bytes(case) <= max(most_device_bytes, self._least_device_bytes)
 
     def with_room_for(self, case: Case) -> "CaseSpace":
         roomier = copy.copy(self)

@@ -59,6 +59,10 @@ class SizeRange:
             return False
         return self.pattern.holds(size)
 
+    def without_fading_bounds(self) -> "SizeRange":
+        least, most = (bound if bound and bound.is_sharp else None for bound in (self.least, self.most))
+        return SizeRange(self.pattern, least, most)
+
     @property
     def rule(self) -> Rule:
         """The words are empty if every size belongs."""

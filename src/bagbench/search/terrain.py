@@ -1,6 +1,7 @@
 """The terrain is all that a hunt may try. It draws the cases, has them screened, and follows up those that fail."""
 
 import itertools
+import math
 import random
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +24,10 @@ class Reading(NamedTuple):
     change: float  # The logarithm of the ratio of the point's time to its opponent's.
     base_seconds: float
 
+    @property
+    def added_seconds(self) -> float:
+        return self.base_seconds * math.expm1(self.change)
+
 
 UNOPPOSED = Reading(0.0, 0.0)
 
@@ -44,8 +49,8 @@ class Tier(Enum):
 
 
 # All are choices. A small case takes tens of milliseconds, and one beyond the cache a good part of a second.
-SMALL_BYTES = 2**24
-MEDIUM_BYTES = 2**27
+SMALL_BYTES = 2**22
+MEDIUM_BYTES = 2**25
 _SHARE_BEYOND_CACHE = 0.11  # This is a share of the whole hunt's time, tracing and confirming included.
 _SHARE_OF_MEDIUM = 0.15  # This is a share of the time for small and medium cases.
 _SEEDED_DRAWS = 50  # The first so many are small, so that the seed alone decides them.
@@ -227,7 +232,7 @@ class Terrain:
         if self._odd_spots and self._draws > _SEEDED_DRAWS and self.random.random() < _SHARE_NEAR_ODD_CASES:
             ground, point = self._odd_spots.pop()
             is_wanted = self._filter(ground, self.random, is_known)
-            if ground.space.case(point, most_bytes):
+            if ground.space.is_within(point, most_bytes):
                 return Spot(ground, ground.drawer.neighbour(point, self.random, most_bytes, is_wanted))
         return self._draw_among(grounds, self._generators[self._tier], most_bytes, is_known)
 

@@ -8,11 +8,12 @@ from bagbench.model.parameters import Point
 from bagbench.model.values import Value
 from bagbench.search.conditions import one_of
 from bagbench.search.probing import Probe
-from bagbench.search.shrinking import changed_axes, shrink
+from bagbench.search.shrinking import shrink
 from bagbench.search.size_tracing import SHARE_OF_PEAK, SizeTrace
 from bagbench.search.terms import SizeRange, Term
 
-# Both are choices.
+# All are choices.
+_CLEARER = 1.5
 _MUCH_LONGER = 1.7  # A change can drown in a call that takes this many times as long, and so seem to be gone.
 _TRADE = 4
 
@@ -22,7 +23,8 @@ class Trace:
     simplest: Point
     effect: float
     terms: list[Term] = field(default_factory=list)
-    fading_terms: list[Term] = field(default_factory=list)  # These terms have no sharp edge.
+    firm_terms: list[Term] = field(default_factory=list)  # The same without the bounds at which the change only fades.
+    fixed_seconds: float = 0.0  # A change that fades in longer calls is taken to be this much time in every call.
     curves: list[Curve] = field(default_factory=list)
     is_whole: bool = True  # The time sufficed to vary every axis.
 
@@ -38,6 +40,11 @@ class _Tracer:
     def _is_changed(self, name: str) -> bool:
         return bool(self._trace.simplest[name] != self._start[name])
 
+    def _add_firm_term(self, name: str, values: list[Value]) -> None:
+        term = Term((name,), one_of(values))
+        self._trace.terms.append(term)
+        self._trace.firm_terms.append(term)
+
     def _tells(self, name: str, point: Point) -> bool | None:
         """A rare option that makes the call much longer hides any change, and is no part of its cause."""
         if not self._probe.surely_hides(point):
@@ -48,7 +55,8 @@ class _Tracer:
         shown = self._probe.reading(self._trace.simplest)
         assert hidden
         assert shown
-        return None if hidden.base_seconds > _MUCH_LONGER * shown.base_seconds else False
+        is_diluted = hidden.added_seconds / shown.added_seconds > 0.5
+        return None if is_diluted or hidden.base_seconds > _MUCH_LONGER * shown.base_seconds else False
 
     def vary_listed(self, name: str) -> None:
         simplest = self._trace.simplest
@@ -60,7 +68,7 @@ class _Tracer:
         is_condition = self._is_changed(name) or self._space.is_main(name) or len(hiding) >= len(showing) - 1
         if not (hiding and is_condition):
             return
-        self._trace.terms.append(Term((name,), one_of(showing)))
+        self._add_firm_term(name, showing)
         readings = {value: self._probe.reading(points[value]) for value in points if value in (*showing, *hiding)}
         ratios: dict[Value, float] = {
             value: math.exp(reading.change) for value, reading in readings.items() if reading and reading.base_seconds
@@ -89,17 +97,16 @@ class _Tracer:
     def _add_size_term(self, name: str, size_range: SizeRange) -> None:
         cofactors = self._cofactors(name, size_range)
         axes = tuple(axis for axis in self._space.varied if axis == name or axis in cofactors)
-        is_fading = not any(bound.is_sharp for bound in (size_range.least, size_range.most) if bound)
+        firm_range = size_range.without_fading_bounds()
         if cofactors:
             self._factors.update(axes)
             factor = math.prod(self._trace.simplest[other] for other in cofactors)
             least = size_range.least and size_range.least.times(factor)
             most = size_range.most and size_range.most.times(factor)
             size_range = replace(size_range, least=least, most=most)
-        term = Term(axes, size_range.rule)
-        self._trace.terms.append(term)
-        if is_fading and not size_range.pattern.words:
-            self._trace.fading_terms.append(term)
+        self._trace.terms.append(Term(axes, size_range.rule))
+        if firm_range.rule.words:
+            self._trace.firm_terms.append(Term(axes, size_range.rule if cofactors else firm_range.rule))
 
     def vary_size(self, name: str) -> None:
         along = SizeTrace(self._probe, self._trace.simplest, name)
@@ -107,18 +114,18 @@ class _Tracer:
         if not (along.may_matter() or is_changed):
             return
         size_range = along.size_range()
-        # Every change fades in calls that are short enough or long enough, so that alone is no condition.
+        if size_range.most and not size_range.most.is_sharp:
+            self._trace.fixed_seconds = along.least_changed_seconds()
         if name in self._factors:
             size_range = replace(size_range, least=None, most=None)
-        elif not is_changed:
-            least, most = (bound if bound and bound.is_sharp else None for bound in (size_range.least, size_range.most))
-            size_range = replace(size_range, least=least, most=most)
+        elif not is_changed:  # Every change fades in calls that are short or long enough, so that is no condition.
+            size_range = size_range.without_fading_bounds()
         if size_range.rule.words:
             self._add_size_term(name, size_range)
         if size_range.rule.words or name in self._factors:
             self._trace.curves.append(along.curve(size_range))
         if is_changed:
-            self._trace.simplest = self._trace.simplest | {name: along.simplest_size(size_range, self._start[name])}
+            self._trace.simplest = self._trace.simplest | {name: along.simplest_size(size_range)}
 
     def run(self, deadline: float) -> None:
         """Large sizes go first, since lowering them makes every later screening cheaper."""
@@ -133,17 +140,26 @@ class _Tracer:
                 continue
             self._trace.is_whole = False
             if self._is_changed(name):
-                self._trace.terms.append(Term((name,), one_of([self._trace.simplest[name]])))
-        self._trace.terms.sort(key=lambda term: self._space.varied.index(term.axes[0]))
+                self._add_firm_term(name, [self._trace.simplest[name]])
+        for terms in (self._trace.terms, self._trace.firm_terms):
+            terms.sort(key=lambda term: self._space.varied.index(term.axes[0]))
 
 
-def as_it_stands(point: Point, start: Point, varied: list[str]) -> list[Term]:
-    """Return the condition that holds a point's changed axes to their values."""
-    return [Term((name,), one_of([point[name]])) for name in changed_axes(point, start) if name in varied]
+def _in_clearest_phase(probe: Probe, point: Point) -> Point:
+    """A step holds both passes, and shows the change of either only in part."""
+    clearest = point
+    for phase in probe.ground.space.values.get("phase", ()):
+        candidate = point | {"phase": phase}
+        if candidate == point or not probe.surely_shows(candidate):
+            continue
+        least_gain = 1.0 if clearest["phase"] == "step" else _CLEARER
+        if (probe.effect(candidate) or 0.0) > least_gain * (probe.effect(clearest) or 0.0):
+            clearest = candidate
+    return clearest
 
 
 def shrunk(probe: Probe, point: Point) -> Trace | None:
-    """Return the simplest point without its condition, or None if the change was lost on the way."""
+    """Return the simplest point without its condition, or None if it lost the change or gives a wrong result."""
     start = probe.ground.start
     space = probe.ground.space
     # All the rare options go back at once if they can, which spares a screening for each.
@@ -151,13 +167,11 @@ def shrunk(probe: Probe, point: Point) -> Trace | None:
     if probe.surely_shows(plainer):
         point = plainer
     simplest = shrink(point, start, probe.surely_shows)
-    # A step holds both passes, and shows the change of either.
-    if simplest.get("phase") == "step" and "backward" in space.values["phase"]:
-        in_backward = simplest | {"phase": "backward"}
-        if probe.surely_shows(in_backward):
-            simplest = shrink(in_backward, start, probe.surely_shows)
+    if (clearest := _in_clearest_phase(probe, simplest)) != simplest:
+        probe.aim_at(clearest, probe.effect(clearest, at_least=2) or 0.0)
+        simplest = shrink(clearest, start, probe.surely_shows)
     effect = probe.effect(simplest, at_least=3)
-    if effect is None or effect < probe.bar:
+    if effect is None or effect < probe.bar or not probe.passes_check(simplest):
         return None
     probe.aim_at(simplest, effect)
     return Trace(simplest, effect)

@@ -16,7 +16,7 @@ from bagbench.model.finding import Curve, Finding, FindingKind
 from bagbench.model.hunt import Dispatch
 from bagbench.model.parameters import Point
 from bagbench.search.faults import OutOfTime
-from bagbench.search.probing import Probe
+from bagbench.search.probing import Knowledge, Probe
 from bagbench.search.rule_learning import RuleLearner, Test, expression_of
 from bagbench.search.shrinking import changed_axes, shrink
 from bagbench.search.size_tracing import SizeTrace
@@ -123,7 +123,7 @@ class WinSearch:
         probe.bar = max(_SHARE_OF_TYPICAL * typical, self._threshold)
         clear = [member.point for member in members if direction * member.change >= max(typical, probe.bar)]
         clear.sort(
-            key=lambda point: (not ground.space.case(point, SMALL_BYTES), len(changed_axes(point, ground.start)))
+            key=lambda point: (not ground.space.is_within(point, SMALL_BYTES), len(changed_axes(point, ground.start)))
         )
         point = next(filter(probe.surely_shows, clear[:_CANDIDATES]), None)
         if point is None:
@@ -134,7 +134,7 @@ class WinSearch:
 
     def _add_candidate(self, of_op: _Map, terms: Sequence[Term], direction: int) -> None:
         members = [observation for observation in of_op.observations if all_hold(terms, observation.point)]
-        probe = Probe(self._terrain, of_op.ground, self._base, direction, self._threshold, lambda point: 0.0)
+        probe = Probe(self._terrain, of_op.ground, self._base, direction, self._threshold, Knowledge())
         point = self._simplest(probe, terms, members, direction)
         case = point and of_op.ground.space.valid_case(point)
         if point is None or not case:

@@ -106,8 +106,9 @@ class TableGuide(HuntingGuide):
         return {"rows": math.ceil(case["rows"] * size / table_bytes)} if table_bytes else {}
 
     def general_form(self, case: Point) -> Point:
+        as_bags = {"op": "embedding_bag", "include_last_offset": True}
         if case["op"] == "sparse_lengths_sum":
-            return {"op": "embedding_bag"}
+            return as_bags
         if case["op"] == "sparse_lengths_weighted_sum":
-            return {"op": "embedding_bag", "per_sample_weights": "learned" if case["grad_on_weights"] else "fixed"}
+            return as_bags | {"per_sample_weights": "learned" if case["grad_on_weights"] else "fixed"}
         return {}
