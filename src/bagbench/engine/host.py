@@ -20,8 +20,9 @@ RETAIN = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**46)}
 if platform.machine() == "aarch64":  # From torch 2.10, tensors there come from mimalloc.
     RETAIN["MIMALLOC_PURGE_DELAY"] = "-1"
 # An aligned allocation leaves slivers on both sides. glibc's caches of small chunks keep them from merging, so the
-# freed block is too small to use again, and each process cycles through its own number of copies. Turning the caches
-# off cures that, but costs a call a few microseconds, so only cases with large blocks get such a worker.
+# freed block is too small to use again, and each process cycles through its own number of copies. Processes differed
+# by 20% that way. Turning the caches off cures that, but costs a call a few microseconds, which is up to 18% of a small
+# one. Only cases with large blocks therefore get such a worker.
 _NO_SMALL_CACHES = "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
 LARGE_BLOCK = 2**20  # From this size, reusing a block matters more than those microseconds.
 _LOAD_SECONDS = 0.1  # Linux counts a core's use in ticks of up to 10 ms.
