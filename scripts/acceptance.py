@@ -53,6 +53,9 @@ PARTS = {
         "sweeps": 70,
         "nightly": 80,
     },
+    "questions": {
+        "hunt": 90,
+    },
 }
 LIMITS = {step: seconds for steps in PARTS.values() for step, seconds in steps.items()}
 PUBLISHED = {
@@ -71,6 +74,17 @@ if any(word.endswith("boot.py") for word in sys.orig_argv):
     is_slowed = "PLANT" in os.environ
     def embedding_bag(ids, table, *rest, **options):
         if (len(table) == {DOUBLED} or (len(table) == {EVERY_FIFTH} and next(calls) % 5 == 0)) and is_slowed:
+            real(ids, table, *rest, **options)
+        return real(ids, table, *rest, **options)
+    torch.nn.functional.embedding_bag = embedding_bag
+"""
+PLANTED_CORNER = """
+import sys
+if any(word.endswith("boot.py") for word in sys.orig_argv):
+    import os, torch
+    real, is_slowed = torch.nn.functional.embedding_bag, "PLANT" in os.environ
+    def embedding_bag(ids, table, *rest, **options):
+        if table.shape[1] % 8 and ids.dtype == torch.int32 and is_slowed:
             real(ids, table, *rest, **options)
         return real(ids, table, *rest, **options)
     torch.nn.functional.embedding_bag = embedding_bag
@@ -191,6 +205,20 @@ class Steps:
         ratio = frame["median"][1] / frame["median"][0]
         self.lines.append(f"The kernel on another stream takes {ratio:.2f} times as long as torch's own.")
         require(ratio > 0.8, "work on another stream escaped the clock")
+
+    def hunt(self) -> None:
+        site = self.folder / "corner"
+        site.mkdir(exist_ok=True)
+        (site / "sitecustomize.py").write_text(PLANTED_CORNER)
+        path = self._new_file("hunt.json")
+        held = f"device={self.device}", "phase=forward", "threads=1"
+        wrapped = [f"--{side}-env=PYTHONPATH={site}" for side in ("base", "new")]
+        options = "--new-env=PLANT=1", "--budget=50s", f"--json={path}"
+        self._bagbench("hunt", "embedding_bag", *held, *wrapped, *options, expected=[1])
+        findings = json.loads(path.read_text())["findings"]
+        slower = [set(finding["axes"]) for finding in findings if finding["kind"] == "slower"]
+        require(slower, "the planted corner was not found")
+        require(all(axes >= {"dim", "index_dtype"} for axes in slower), "a finding lacks the planted axes")
 
     def same(self) -> None:
         require("faster" not in self._ab_of_three("same", expected=0).values(), "a build was faster than itself")

@@ -21,6 +21,8 @@ env:
   DEVICE: cuda
   THRESHOLD: 5%
   PROCESSES: 10 # With these, measuring both builds in turns takes no longer than two plain runs.
+  HUNT_BUDGET: 5m
+  HUNT_FAILS_THE_JOB: "false" # With true, a hunt that does not exit 0 fails the night.
   STALE_AFTER: 4 days
   STABLE_INDEX: https://download.pytorch.org/whl/cu130
   NIGHTLY_INDEX: https://download.pytorch.org/whl/nightly/cu130
@@ -173,3 +175,47 @@ jobs:
           git add reference.txt
           git -c user.name=bagbench -c user.email=bagbench@localhost commit --quiet --message "Add torch $NIGHTLY"
           git push origin HEAD:refs/heads/bagbench-history
+
+  # A job of its own, so that the night is judged whatever a hunt finds.
+  hunt:
+    needs: [builds, judge]
+    if: ${{ !cancelled() && needs.builds.result == 'success' }}
+    runs-on: ${{ vars.BAGBENCH_RUNNER }}
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: [1, 2, 3, 4]
+    env:
+      STABLE: ${{ needs.builds.outputs.stable }}
+      NIGHTLY: ${{ needs.builds.outputs.nightly }}
+      SHARD: ${{ matrix.shard }}
+      SHARDS: ${{ strategy.job-total }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/actions/install
+      - id: hunt
+        name: Hunt for the cases that the sweep lacks
+        run: |
+          rm -rf hunt
+          status=0
+          bagbench hunt "device=$DEVICE" --budget "$HUNT_BUDGET" --seed $((GITHUB_RUN_NUMBER * SHARDS + SHARD)) \
+            --base "$STABLE" --base-index-url "$STABLE_INDEX" --new "$NIGHTLY" --new-index-url "$NIGHTLY_INDEX" \
+            --markdown hunt/draft.md --html hunt/index.html --json hunt/findings.json --out hunt/findings.toml \
+            || status=$?
+          if [ -f hunt/draft.md ]; then
+            cat hunt/draft.md >> "$GITHUB_STEP_SUMMARY"
+          fi
+          case $status in
+            0) ;;
+            1) echo "::warning title=The hunt found a regression::The summary has its condition and its script." ;;
+            *) echo "::warning title=The hunt has no answer::Its log names the cause." ;;
+          esac
+          if [ "$HUNT_FAILS_THE_JOB" = true ]; then
+            exit "$status"
+          fi
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v7
+        with:
+          name: hunt-${{ matrix.shard }}
+          path: hunt
+          overwrite: true

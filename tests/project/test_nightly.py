@@ -117,6 +117,16 @@ def test_the_job_tells_a_regression_from_no_answer(checkout, tmp_path, status, t
     assert re.findall(r"^::error title=(.*?)::", said) == titles
 
 
+@pytest.mark.skipif(os.name != "posix", reason="the steps are bash")
+def test_each_night_and_shard_hunts_with_its_seed_and_fails_only_if_asked(checkout, tmp_path):
+    path = with_program(tmp_path, "bagbench", 'echo "$@"; mkdir hunt; echo "## Regression" > hunt/draft.md; exit 1')
+    step = checkout("clone")
+    said = [step("hunt", GITHUB_RUN_NUMBER=night, SHARD=shard, PATH=path) for night in "12" for shard in "12"]
+    assert len({re.search(r"--seed (\d+)", words)[1] for words in said}) == 4
+    assert (tmp_path / "summary.md").read_text() == 4 * "## Regression\n"
+    step("hunt", expected=1, GITHUB_RUN_NUMBER="3", SHARD="1", HUNT_FAILS_THE_JOB="true", PATH=path)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="the step uses GNU date")
 @pytest.mark.parametrize(("age", "status"), [(1, 0), (30, 1)])
 def test_a_stale_nightly_is_refused(checkout, tmp_path, age, status):

@@ -42,7 +42,7 @@ class Dispatch:
 class HuntResult:
     question: Question
     findings: Sequence[Finding]
-    suspects: Sequence[Finding]  # These were neither confirmed nor cleared.
+    suspects: Sequence[Finding]  # A suspect was neither confirmed nor cleared.
     tried: int
     reach: Mapping[str, Reach]  # The keys are operators.
     seed: int

@@ -36,11 +36,10 @@ def _with_one_thread(case: Parameters) -> Iterator[Point]:
 
 
 class HuntingGuide:
-    """This one suits any benchmark. A suite's own says more."""
+    """The plain guide suits any benchmark. A suite's guide says more."""
 
-    start: Mapping[
-        str, int
-    ] = {}  # At these sizes a case is quick to check, and yet its work outweighs the call's cost.
+    # At these sizes a case is quick to check, and yet its work outweighs the call's cost.
+    start: Mapping[str, int] = {}
 
     def relations(self, axes: Mapping[str, Axis]) -> list[Relation]:
         sizes = [name for name, axis in axes.items() if axis.is_size and axis.space]

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from bagbench.model.finding import Finding, FindingKind
 from bagbench.model.parameters import Point
 from bagbench.search.cliffs import Twin, nearest_twin, twins_of
-from bagbench.search.probing import Knowledge, Probe
+from bagbench.search.probing import Knowledge, ChangeProbe
 from bagbench.search.terms import Term, all_hold
-from bagbench.search.terrain import Ground, Opponent, Reading, Spot, Terrain
-from bagbench.search.time_tracing import Trace, find_condition, shrunk
+from bagbench.search.terrain import UNOPPOSED, Ground, Opponent, Reading, Spot, Terrain
+from bagbench.search.time_tracing import Tracing, find_condition, shrunk
 
 # All are choices.
 _SUSPECT_FROM = 0.9  # A reading of this share of the threshold is a suspect, since the truth may lie above it.
@@ -41,31 +41,31 @@ class Suspect(NamedTuple):
 
 
 @dataclass(eq=False)
-class Lead:
+class TimeLead:
     """A traced suspect. Its region explains later suspects, whether or not it is confirmed."""
 
     ground: Ground
     opponent: Opponent
     direction: int
-    trace: Trace
+    tracing: Tracing
     other_operators: set[str] = field(default_factory=set)
     is_reported: bool = True  # A lead with the same cause as an earlier one only widens the region.
 
     def _meets(self, terms: list[Term], point: Point) -> bool:
         """A step holds both passes, and so shows the change of either."""
         if point.get("phase") == "step":
-            point = point | {"phase": self.trace.simplest["phase"]}
+            point = point | {"phase": self.tracing.simplest["phase"]}
         return all_hold(terms, point)
 
     def contains(self, point: Point) -> bool:
-        return self._meets(self.trace.terms, point)
+        return self._meets(self.tracing.terms, point)
 
     def effect_at(self, point: Point, base_seconds: float) -> float:
-        trace = self.trace
-        if trace.fixed_seconds and base_seconds and self._meets(trace.firm_terms, point):
-            shortest = base_seconds if self.direction > 0 else max(base_seconds - trace.fixed_seconds, base_seconds / 2)
-            return math.log1p(trace.fixed_seconds / shortest)
-        return trace.effect if self.contains(point) else 0.0
+        tracing = self.tracing
+        if tracing.fixed_seconds and base_seconds and self._meets(tracing.firm_terms, point):
+            shortest = base_seconds if self.direction > 0 else max(base_seconds - tracing.fixed_seconds, base_seconds / 2)
+            return math.log1p(tracing.fixed_seconds / shortest)
+        return tracing.effect if self.contains(point) else 0.0
 
 
 @dataclass(frozen=True)
@@ -74,18 +74,18 @@ class _KnownLeads(Knowledge):
 
     terrain: Terrain
     ground: Ground
-    leads: list[Lead]
+    leads: list[TimeLead]
 
-    def _with_points(self, point: Point) -> list[tuple[Lead, Point]]:
+    def _with_points(self, point: Point) -> list[tuple[TimeLead, Point]]:
         forms = self.terrain.forms(Spot(self.ground, point)) if self.leads else []
         return [(lead, form.point) for lead in self.leads for form in forms if lead.ground is form.ground]
 
-    def leads_at(self, point: Point) -> set[Lead]:
+    def leads_at(self, point: Point) -> set[TimeLead]:
         return {lead for lead, form in self._with_points(point) if lead.contains(form)}
 
-    def regions_at(self, point: Point) -> set[Lead]:
+    def regions_at(self, point: Point) -> set[TimeLead]:
         """A fixed time can be taken off a reading, so its region stays open to other suspects."""
-        return {lead for lead in self.leads_at(point) if not lead.trace.fixed_seconds}
+        return {lead for lead in self.leads_at(point) if not lead.tracing.fixed_seconds}
 
     def effect_at(self, point: Point, base_seconds: float) -> float:
         return max((lead.effect_at(form, base_seconds) for lead, form in self._with_points(point)), default=0.0)
@@ -100,20 +100,20 @@ class LeadSearch:
         self._twins = {op: twins_of(ground) for op, ground in terrain.grounds.items()}
         self._spots = itertools.chain(terrain.first_spots(), terrain.drawn_spots(self._is_in_a_cliff))
         self._waiting: list[Suspect] = []
-        self._leads: list[Lead] = []
-        self._handed_out: set[Lead] = set()
+        self._leads: list[TimeLead] = []
+        self._handed_out: set[TimeLead] = set()
         self._tracing_seconds = 0.0
         self._first_spots_left = sum(1 for _ in terrain.first_spots())
 
     def _known(self, ground: Ground, opponent: Opponent, direction: int) -> _KnownLeads:
         """A cliff that has a condition explains its region against any twin."""
         leads = [lead for lead in self._leads if lead.direction == direction]
-        leads = [lead for lead in leads if lead.trace.terms or _is_of_one_relation(lead.opponent, opponent)]
+        leads = [lead for lead in leads if lead.tracing.terms or _is_of_one_relation(lead.opponent, opponent)]
         return _KnownLeads(self._terrain, ground, leads)
 
     def _is_in_a_cliff(self, spot: Spot) -> bool:
         """One cliff hides another, while one change between builds multiplies with another."""
-        leads = [lead for lead in self._leads if lead.ground is spot.ground and lead.trace.terms]
+        leads = [lead for lead in self._leads if lead.ground is spot.ground and lead.tracing.terms]
         return self._base is None and any(lead.contains(spot.point) for lead in leads)
 
     def _unexplained_effect(self, suspect: Suspect) -> float:
@@ -124,7 +124,7 @@ class LeadSearch:
         if not leads:
             return effect
         # A change varies within its region, and a cliff's height varies so much that no other can be seen in it.
-        if self._base and effect > _MARGIN + sum(sorted(lead.trace.effect for lead in leads)[:-1]):
+        if self._base and effect > _MARGIN + sum(sorted(lead.tracing.effect for lead in leads)[:-1]):
             return effect
         if len(leads) == 1 and suspect.effect >= self._threshold:
             leads.pop().other_operators.add(ground.op)
@@ -174,14 +174,14 @@ class LeadSearch:
             return opponent
         return replace(opponent, space=ground.space)
 
-    def _with_same_cause(self, lead: Lead) -> Lead | None:
+    def _with_same_cause(self, lead: TimeLead) -> TimeLead | None:
         """A change that fades with the size has edges that move with every other axis, so those do not count."""
-        clauses = [term.clause for term in lead.trace.firm_terms]
+        clauses = [term.clause for term in lead.tracing.firm_terms]
         for other in self._leads:
             is_comparable = (
                 other.is_reported and other.direction == lead.direction and (other.ground is lead.ground or clauses)
             )
-            if is_comparable and [term.clause for term in other.trace.firm_terms] == clauses:
+            if is_comparable and [term.clause for term in other.tracing.firm_terms] == clauses:
                 return other
         return None
 
@@ -190,21 +190,22 @@ class LeadSearch:
         for ground, point in self._terrain.forms(suspect.spot):
             opponent = self._on_ground(suspect.opponent, ground)
             known = self._known(ground, opponent, suspect.direction)
-            probe = Probe(self._terrain, ground, opponent, suspect.direction, self._threshold, known)
+            probe = ChangeProbe(self._terrain, ground, opponent, suspect.direction, self._threshold, known)
             probe.aim_at(point, self._unexplained_effect(suspect))
             if ground is suspect.spot.ground or probe.surely_shows(point):
                 break
-        trace = shrunk(probe, point)
-        if trace is None:
+        tracing = shrunk(probe, point)
+        if tracing is None:
             return
-        find_condition(probe, trace, min(deadline, probe.now() + _LONGEST_TRACE))
-        reading = probe.reading(trace.simplest)
-        if reading is None:
-            return
-        trace.effect = abs(reading.change)
         if isinstance(opponent, Twin):
-            opponent = nearest_twin(probe, opponent, trace.simplest)
-        lead = Lead(ground, opponent, suspect.direction, trace)
+            opponent = nearest_twin(probe, opponent, tracing.simplest)
+            probe = probe.against(opponent)
+        find_condition(probe, tracing, min(deadline, probe.now() + _LONGEST_TRACE))
+        reading = probe.reading(tracing.simplest)
+        if reading is None or reading == UNOPPOSED:
+            return
+        tracing.effect = abs(reading.change)
+        lead = TimeLead(ground, opponent, suspect.direction, tracing)
         reported = self._with_same_cause(lead) or lead
         lead.is_reported = reported is lead
         reported.other_operators |= {ground.op, suspect.spot.ground.op}
@@ -235,23 +236,23 @@ class LeadSearch:
             return False
         return True
 
-    def _finding(self, lead: Lead) -> Finding:
-        trace = lead.trace
-        case = lead.ground.space.valid_case(trace.simplest)
-        against = lead.opponent(trace.simplest)
+    def _finding(self, lead: TimeLead) -> Finding:
+        tracing = lead.tracing
+        case = lead.ground.space.valid_case(tracing.simplest)
+        against = lead.opponent(tracing.simplest)
         assert case
         assert against
         kind = FindingKind.SLOWER if lead.direction > 0 else FindingKind.FASTER
         return Finding(
             kind if self._base else FindingKind.CLIFF,
             case,
-            [term.clause for term in trace.terms],
-            reason=_FADING if trace.fixed_seconds else "",
-            is_traced=trace.is_whole,
+            [term.clause for term in tracing.terms],
+            reason=_FADING if tracing.fixed_seconds else "",
+            is_traced=tracing.is_whole,
             also_in=lead.other_operators,
             against=against,
             way_round=None if self._base else lead.ground.guide.way_round(case, against),
-            curves=trace.curves,
+            curves=tracing.curves,
         )
 
     @property
@@ -265,12 +266,12 @@ class LeadSearch:
             return 0
         return sum(suspect.direction > 0 and not self._is_explained(suspect) for suspect in self._waiting)
 
-    def _untraced_leads(self) -> Iterator[Lead]:
+    def _untraced_leads(self) -> Iterator[TimeLead]:
         self._waiting = [suspect for suspect in self._waiting if not self._is_explained(suspect)]
         for suspect in self._waiting[:_MOST_UNTRACED_TO_CONFIRM]:
             if suspect.direction > 0:
                 ground, point = suspect.spot
-                yield Lead(ground, suspect.opponent, 1, Trace(point, suspect.effect, is_whole=False))
+                yield TimeLead(ground, suspect.opponent, 1, Tracing(point, suspect.effect, is_whole=False))
         del self._waiting[:_MOST_UNTRACED_TO_CONFIRM]
 
     def take_candidates(self, is_last: bool) -> list[Finding]:

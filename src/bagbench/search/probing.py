@@ -16,7 +16,7 @@ _HIGHEST_BAR = math.log(2)
 
 
 class Knowledge:
-    """What earlier findings say about a point. This one knows of none."""
+    """What earlier findings say about a point. The base class knows of none."""
 
     def regions_at(self, point: Point) -> Set[object]:
         return frozenset()
@@ -25,7 +25,7 @@ class Knowledge:
         return 0.0
 
 
-class Probe:
+class ChangeProbe:
     """An effect is a logarithm of a ratio, in the suspect's direction, beyond what known findings explain."""
 
     def __init__(
@@ -53,7 +53,7 @@ class Probe:
         self.bar = min(max(effect / 2, _LEAST_BAR * self.threshold), max(_HIGHEST_BAR, self.threshold))
         self._suspects_regions = self._known.regions_at(point)
 
-    def against(self, opponent: Opponent) -> "Probe":
+    def against(self, opponent: Opponent) -> "ChangeProbe":
         """Return a probe with the same bar for another opponent."""
         other = copy.copy(self)
         other._opponent = opponent

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from bagbench.model.finding import Curve
 from bagbench.model.parameters import Point
-from bagbench.search.probing import Probe
+from bagbench.search.probing import ChangeProbe
 from bagbench.search.space import device_bytes
 from bagbench.search.terms import Bound, SizeRange, fit_range
-from bagbench.search.terrain import MEDIUM_BYTES
+from bagbench.search.terrain import MEDIUM_BYTES, UNOPPOSED
 
 # All are choices.
 _COARSE_FACTOR = 4
@@ -20,7 +20,7 @@ _CLEAR_EFFECT = 1.5  # At this many times the threshold, a confirmation decides 
 
 
 class SizeTrace:
-    def __init__(self, probe: Probe, point: Point, name: str) -> None:
+    def __init__(self, probe: ChangeProbe, point: Point, name: str) -> None:
         self._probe = probe
         self._point = point
         self._name = name
@@ -47,7 +47,7 @@ class SizeTrace:
     def _try(self, sizes: Iterable[int]) -> None:
         for size in filter(self._is_affordable, sorted(set(sizes) - self._shows.keys())):
             point = self._at(size)
-            if self._probe.shows(point) is not None:
+            if self._probe.shows(point) is not None and self._probe.reading(point) != UNOPPOSED:
                 self._shows[size] = not self._probe.surely_hides(point)
 
     def _powers(self, factor: int) -> list[int]:

@@ -51,8 +51,8 @@ class Tier(Enum):
 # All are choices. A small case takes tens of milliseconds, and one beyond the cache a good part of a second.
 SMALL_BYTES = 2**22
 MEDIUM_BYTES = 2**25
-_SHARE_BEYOND_CACHE = 0.11  # This is a share of the whole hunt's time, tracing and confirming included.
-_SHARE_OF_MEDIUM = 0.15  # This is a share of the time for small and medium cases.
+_SHARE_BEYOND_CACHE = 0.11  # The share is of the whole hunt's time, tracing and confirming included.
+_SHARE_OF_MEDIUM = 0.15  # The share is of the time for small and medium cases.
 _SEEDED_DRAWS = 50  # The first so many are small, so that the seed alone decides them.
 _SHARE_NEAR_ODD_CASES = 0.2
 _MOST_ODD_CASES = 20

@@ -7,7 +7,7 @@ from bagbench.model.finding import Curve
 from bagbench.model.parameters import Point
 from bagbench.model.values import Value
 from bagbench.search.conditions import one_of
-from bagbench.search.probing import Probe
+from bagbench.search.probing import ChangeProbe
 from bagbench.search.shrinking import shrink
 from bagbench.search.size_tracing import SHARE_OF_PEAK, SizeTrace
 from bagbench.search.terms import SizeRange, Term
@@ -19,7 +19,7 @@ _TRADE = 4
 
 
 @dataclass
-class Trace:
+class Tracing:
     simplest: Point
     effect: float
     terms: list[Term] = field(default_factory=list)
@@ -30,20 +30,20 @@ class Trace:
 
 
 class _Tracer:
-    def __init__(self, probe: Probe, shrunk: Trace) -> None:
+    def __init__(self, probe: ChangeProbe, shrunk: Tracing) -> None:
         self._probe = probe
         self._space = probe.ground.space
         self._start = probe.ground.start
-        self._trace = shrunk
-        self._factors: set[str] = set()  # These sizes are bounded as the factors of a product.
+        self._tracing = shrunk
+        self._factors: set[str] = set()  # The sizes that are bounded as the factors of a product.
 
     def _is_changed(self, name: str) -> bool:
-        return bool(self._trace.simplest[name] != self._start[name])
+        return bool(self._tracing.simplest[name] != self._start[name])
 
     def _add_firm_term(self, name: str, values: list[Value]) -> None:
         term = Term((name,), one_of(values))
-        self._trace.terms.append(term)
-        self._trace.firm_terms.append(term)
+        self._tracing.terms.append(term)
+        self._tracing.firm_terms.append(term)
 
     def _tells(self, name: str, point: Point) -> bool | None:
         """A rare option that makes the call much longer hides any change, and is no part of its cause."""
@@ -52,20 +52,20 @@ class _Tracer:
         if self._space.is_main(name) or self._is_changed(name):
             return False
         hidden = self._probe.reading(point)
-        shown = self._probe.reading(self._trace.simplest)
+        shown = self._probe.reading(self._tracing.simplest)
         assert hidden
         assert shown
         is_diluted = hidden.added_seconds / shown.added_seconds > 0.5
         return None if is_diluted or hidden.base_seconds > _MUCH_LONGER * shown.base_seconds else False
 
     def vary_listed(self, name: str) -> None:
-        simplest = self._trace.simplest
+        simplest = self._tracing.simplest
         points = {value: simplest | {name: value} for value in self._space.boundary_values(name)}
         results = {value: self._tells(name, point) for value, point in points.items() if value != simplest[name]}
         hiding = [value for value, result in results.items() if result is False]
         showing = [value for value in points if results.get(value, True)]
         # One value among many that hides the change is an exception, and no condition.
-        is_condition = self._is_changed(name) or self._space.is_main(name) or len(hiding) >= len(showing) - 1
+        is_condition = self._is_changed(name) or self._space.is_main(name) or len(hiding) >= len(showing)
         if not (hiding and is_condition):
             return
         self._add_firm_term(name, showing)
@@ -74,14 +74,14 @@ class _Tracer:
             value: math.exp(reading.change) for value, reading in readings.items() if reading and reading.base_seconds
         }
         if len(ratios) > 1:
-            self._trace.curves.append(Curve(name, ratios, showing))
+            self._tracing.curves.append(Curve(name, ratios, showing))
 
     def _cofactors(self, name: str, size_range: SizeRange) -> list[str]:
         """Find the sizes that can make up for this one beyond its only bound, as more bags do for shorter ones."""
         bound = size_range.least or size_range.most
         if bound is None or (size_range.least and size_range.most) or size_range.pattern.words or self._factors:
             return []
-        simplest = self._trace.simplest
+        simplest = self._tracing.simplest
         beyond = simplest | {name: bound.size // 2 if size_range.least else 2 * bound.size}
         if not self._probe.surely_hides(beyond):
             return []
@@ -100,32 +100,34 @@ class _Tracer:
         firm_range = size_range.without_fading_bounds()
         if cofactors:
             self._factors.update(axes)
-            factor = math.prod(self._trace.simplest[other] for other in cofactors)
+            factor = math.prod(self._tracing.simplest[other] for other in cofactors)
             least = size_range.least and size_range.least.times(factor)
             most = size_range.most and size_range.most.times(factor)
             size_range = replace(size_range, least=least, most=most)
-        self._trace.terms.append(Term(axes, size_range.rule))
+        self._tracing.terms.append(Term(axes, size_range.rule))
         if firm_range.rule.words:
-            self._trace.firm_terms.append(Term(axes, size_range.rule if cofactors else firm_range.rule))
+            self._tracing.firm_terms.append(Term(axes, size_range.rule if cofactors else firm_range.rule))
 
     def vary_size(self, name: str) -> None:
-        along = SizeTrace(self._probe, self._trace.simplest, name)
+        along = SizeTrace(self._probe, self._tracing.simplest, name)
         is_changed = self._is_changed(name)
         if not (along.may_matter() or is_changed):
             return
         size_range = along.size_range()
         if size_range.most and not size_range.most.is_sharp:
-            self._trace.fixed_seconds = along.least_changed_seconds()
+            self._tracing.fixed_seconds = along.least_changed_seconds()
         if name in self._factors:
             size_range = replace(size_range, least=None, most=None)
         elif not is_changed:  # Every change fades in calls that are short or long enough, so that is no condition.
             size_range = size_range.without_fading_bounds()
+            if size_range.least and size_range.least.size <= 2:  # Nearly all code treats a size of 1 apart.
+                size_range = replace(size_range, least=None)
         if size_range.rule.words:
             self._add_size_term(name, size_range)
         if size_range.rule.words or name in self._factors:
-            self._trace.curves.append(along.curve(size_range))
+            self._tracing.curves.append(along.curve(size_range))
         if is_changed:
-            self._trace.simplest = self._trace.simplest | {name: along.simplest_size(size_range)}
+            self._tracing.simplest = self._tracing.simplest | {name: along.simplest_size(size_range)}
 
     def run(self, deadline: float) -> None:
         """Large sizes go first, since lowering them makes every later screening cheaper."""
@@ -138,14 +140,14 @@ class _Tracer:
                 vary = self.vary_size if self._space.is_size(name) else self.vary_listed
                 vary(name)
                 continue
-            self._trace.is_whole = False
+            self._tracing.is_whole = False
             if self._is_changed(name):
-                self._add_firm_term(name, [self._trace.simplest[name]])
-        for terms in (self._trace.terms, self._trace.firm_terms):
+                self._add_firm_term(name, [self._tracing.simplest[name]])
+        for terms in (self._tracing.terms, self._tracing.firm_terms):
             terms.sort(key=lambda term: self._space.varied.index(term.axes[0]))
 
 
-def _in_clearest_phase(probe: Probe, point: Point) -> Point:
+def _in_clearest_phase(probe: ChangeProbe, point: Point) -> Point:
     """A step holds both passes, and shows the change of either only in part."""
     clearest = point
     for phase in probe.ground.space.values.get("phase", ()):
@@ -158,7 +160,7 @@ def _in_clearest_phase(probe: Probe, point: Point) -> Point:
     return clearest
 
 
-def shrunk(probe: Probe, point: Point) -> Trace | None:
+def shrunk(probe: ChangeProbe, point: Point) -> Tracing | None:
     """Return the simplest point without its condition, or None if it lost the change or gives a wrong result."""
     start = probe.ground.start
     space = probe.ground.space
@@ -174,12 +176,12 @@ def shrunk(probe: Probe, point: Point) -> Trace | None:
     if effect is None or effect < probe.bar or not probe.passes_check(simplest):
         return None
     probe.aim_at(simplest, effect)
-    return Trace(simplest, effect)
+    return Tracing(simplest, effect)
 
 
-def find_condition(probe: Probe, trace: Trace, deadline: float) -> None:
-    _Tracer(probe, trace).run(deadline)
-    trace.effect = probe.effect(trace.simplest, at_least=2) or trace.effect
-    as_typed = probe.ground.space.without_short_cuts(trace.simplest)
-    if (probe.effect(as_typed) or 0.0) >= max(probe.threshold, probe.bar, SHARE_OF_PEAK * trace.effect):
-        trace.simplest = as_typed
+def find_condition(probe: ChangeProbe, tracing: Tracing, deadline: float) -> None:
+    _Tracer(probe, tracing).run(deadline)
+    tracing.effect = probe.effect(tracing.simplest, at_least=2) or tracing.effect
+    as_typed = probe.ground.space.without_short_cuts(tracing.simplest)
+    if (probe.effect(as_typed) or 0.0) >= max(probe.threshold, probe.bar, SHARE_OF_PEAK * tracing.effect):
+        tracing.simplest = as_typed

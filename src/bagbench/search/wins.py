@@ -16,7 +16,7 @@ from bagbench.model.finding import Curve, Finding, FindingKind
 from bagbench.model.hunt import Dispatch
 from bagbench.model.parameters import Point
 from bagbench.search.faults import OutOfTime
-from bagbench.search.probing import Knowledge, Probe
+from bagbench.search.probing import Knowledge, ChangeProbe
 from bagbench.search.rule_learning import RuleLearner, Test, expression_of
 from bagbench.search.shrinking import changed_axes, shrink
 from bagbench.search.size_tracing import SizeTrace
@@ -100,7 +100,7 @@ class WinSearch:
         wins = sum(other.change < 0 for other in of_op.observations)
         return (observation.change < 0) == (wins < len(of_op.observations) / 2)
 
-    def _curves(self, probe: Probe, point: Point, terms: Sequence[Term]) -> list[Curve]:
+    def _curves(self, probe: ChangeProbe, point: Point, terms: Sequence[Term]) -> list[Curve]:
         space = probe.ground.space
         curves = []
         for name in dict.fromkeys(name for term in terms for name in term.axes):
@@ -115,7 +115,7 @@ class WinSearch:
         return curves
 
     def _simplest(
-        self, probe: Probe, terms: Sequence[Term], members: Sequence[_Observation], direction: int
+        self, probe: ChangeProbe, terms: Sequence[Term], members: Sequence[_Observation], direction: int
     ) -> Point | None:
         """Shrink a typical member of a rule, without leaving the rule."""
         ground = probe.ground
@@ -134,7 +134,7 @@ class WinSearch:
 
     def _add_candidate(self, of_op: _Map, terms: Sequence[Term], direction: int) -> None:
         members = [observation for observation in of_op.observations if all_hold(terms, observation.point)]
-        probe = Probe(self._terrain, of_op.ground, self._base, direction, self._threshold, Knowledge())
+        probe = ChangeProbe(self._terrain, of_op.ground, self._base, direction, self._threshold, Knowledge())
         point = self._simplest(probe, terms, members, direction)
         case = point and of_op.ground.space.valid_case(point)
         if point is None or not case:

@@ -28,7 +28,7 @@ class Confirmations:
     """A candidate that turned out to be the same on both sides is in neither list."""
 
     findings: list[Finding] = field(default_factory=list)
-    suspects: list[Finding] = field(default_factory=list)  # These were neither confirmed nor cleared.
+    suspects: list[Finding] = field(default_factory=list)  # A suspect was neither confirmed nor cleared.
 
 
 class _UntilDecidedInTime:
