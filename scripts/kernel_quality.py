@@ -1,6 +1,8 @@
 """Measures what the audit of a user's kernel costs, and which rare faults it catches. Use an otherwise idle machine.
 
-python scripts/kernel_quality.py [cost] [rare] [rarer]
+python scripts/kernel_quality.py [cost] [rare] [rarer] [compiled]
+
+`compiled` tries real compilers with empty caches, and needs g++, ninja and numba.
 """
 
 import json
@@ -36,6 +38,7 @@ class Finder(importlib.abc.MetaPathFinder):
             sys.modules[name + ".auditor"] = types.SimpleNamespace(AuditedLookups=CheckedLookups)
 sys.meta_path.insert(0, Finder())
 """
+FAILING = Path(__file__).resolve().parents[1] / "tests" / "data" / "failing" / "kernels"
 SMALL = ["embedding_bag", "rows=20000", "dim=32", "bags=128"]
 SIX_CASES = ["embedding_bag", "rows=1000,100000", "phase=forward,backward,step"]
 
@@ -85,8 +88,19 @@ def rarer(folder: Path) -> None:
     _catches(folder, "wrong_in_1000", 10)
 
 
+def compiled(folder: Path) -> None:
+    caches = {name: str(folder / name) for name in ("TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR")}
+    for kernel in ("ext.py:bag", "ext.py:bag", "numba_bag.py:bag", "kernels.py:ok_compiled", "slow_first.py:bag"):
+        words = ["time", *SMALL, f"impl=eager,{FAILING / kernel}"]
+        start = time.monotonic()
+        command = [sys.executable, "-m", "bagbench", *words]
+        done = subprocess.run(command, cwd=folder, env=os.environ | caches, capture_output=True, text=True)
+        print(f"{kernel}: exit {done.returncode} after {time.monotonic() - start:.0f} s")
+        print(done.stdout + done.stderr, flush=True)
+
+
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (cost, rare, rarer)}
+    checks = {check.__name__: check for check in (cost, rare, rarer, compiled)}
     with tempfile.TemporaryDirectory() as name:
         Path(name, "mine.py").write_text(KERNELS)
         for chosen in sys.argv[1:] or checks:

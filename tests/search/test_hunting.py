@@ -150,16 +150,20 @@ def test_a_cliff_of_a_size_is_set_against_a_larger_case():
     assert cliff.way_round is None
 
 
-def test_a_dispatchers_condition_is_judged_on_later_cases():
-    def wins(case):
-        return case["bags"] * case["bag_size"] >= 512 and case["dim"] % 8 == 0
-
+@pytest.mark.parametrize(
+    "wins",
+    [
+        lambda c: c["bags"] * c["bag_size"] >= 512 and c["dim"] % 8 == 0,
+        lambda c: c["bags"] * c["bag_size"] >= 2 * c["rows"],
+    ],
+)
+def test_a_dispatchers_condition_is_judged_on_later_cases(wins):
     search = hunted(for_wins, lambda case: plain_seconds(case) * (0.6 if wins(case) else 1.5), screenings=850)[0]
     (dispatch,) = search.dispatches
     assert dispatch.judged >= 100
     assert 0.9 * dispatch.judged <= dispatch.right <= dispatch.judged
     for bags, dim in [(4096, 64), (4096, 63), (2, 64)]:
-        case = Case({"op": "embedding_bag", "bags": bags, "dim": dim, "bag_size": 16})
+        case = Case({"op": "embedding_bag", "rows": 1000, "bags": bags, "dim": dim, "bag_size": 16})
         assert eval(dispatch.expression, {**case.benchmark.defaults, **case}) == wins(case)
 
 

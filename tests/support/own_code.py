@@ -8,7 +8,9 @@ from bagbench.engine.protocol import Prepare, Release
 from bagbench.engine.worker import user_code
 from bagbench.engine.worker.handlers import Handlers
 from bagbench.model.benchmark import Benchmark
+from bagbench.model.suite import built_in
 from bagbench.sweeps.files import load_sweep
+from bagbench.sweeps.words import words_of
 from support.helpers import ROOT
 
 MANUAL = (ROOT / "docs" / "own-code.md").read_text(encoding="utf-8")
@@ -43,3 +45,13 @@ def prepared(case):
         return worker.answer(Prepare.of(case, [], check=True))
     finally:
         worker.answer(Release())
+
+
+def holding_all_but(*free):
+    axes = built_in()["embedding_bag"].axes
+    held = {name: axis.default if axis.plain is None else axis.plain for name, axis in axes.items() if axis.space}
+    return words_of({name: value for name, value in held.items() if name not in free and value is not None}) + [
+        f"{name}={'auto' if name in ('batches', 'padding_share') else 'none'}"
+        for name, value in held.items()
+        if name not in free and value is None
+    ]

@@ -9,24 +9,12 @@ from pathlib import Path
 
 import pytest
 from support.helpers import DATA, planted
-from support.own_code import EXAMPLES, kernel
+from support.own_code import EXAMPLES, holding_all_but, kernel
 
 import bagbench
-from bagbench.model.suite import built_in
 from bagbench.sweeps.files import load_sweep
-from bagbench.sweeps.words import words_of
 
 CALL = "real(ids, table, *rest, **options)"
-
-
-def holding_all_but(*free):
-    axes = built_in()["embedding_bag"].axes
-    held = {name: axis.default if axis.plain is None else axis.plain for name, axis in axes.items() if axis.space}
-    return words_of({name: value for name, value in held.items() if name not in free and value is not None}) + [
-        f"{name}={'auto' if name in ('batches', 'padding_share') else 'none'}"
-        for name, value in held.items()
-        if name not in free and value is None
-    ]
 
 
 @pytest.fixture
@@ -97,6 +85,20 @@ def test_a_fault_of_the_build_counts_unless_it_is_known_or_the_base_shares_it(ch
     assert (result.exit_code, list(findings)) == (1, ["mode is mean"])
     result, findings = check(f"--new-env={variable}", f"--base-env={variable}", free=["mode"])
     assert (result.exit_code, list(findings)) == (0, ["mode is mean"])
+
+
+def test_a_fault_that_the_earlier_kernel_shares_does_not_count(check):
+    result, findings = check(
+        "impl=kernels.py:no_empty_bags", "--base-set=impl=kernels.py:no_empty_bags", free=["empty_bags"]
+    )
+    assert (result.exit_code, len(findings)) == (0, 1)
+    assert check("impl=kernels.py:no_empty_bags", "--base-set=impl=eager", free=["empty_bags"])[0].exit_code == 1
+
+
+def test_a_check_that_ran_out_of_time_claims_no_axis_as_explored(cli):
+    result = cli("check", "embedding_bag", "--budget=0.1s")
+    assert (result.exit_code, "xplored" in result.stdout) == (3, False)
+    assert re.search(r"with [1-9]\d+ boundary values of embedding_bag untried", result.stderr)
 
 
 def test_a_known_fault_of_torchs_blames_no_kernel_that_calls_torch(check, tmp_path):

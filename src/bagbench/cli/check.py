@@ -8,11 +8,7 @@ from bagbench.cli.outputs import Outputs, output_options, pasteable
 from bagbench.cli.paths import protect_inputs
 from bagbench.cli.searching import out_option, seed_option, timeout_option, wall_budget_option, with_sweep_file
 from bagbench.cli.selection import words_argument
-from bagbench.cli.sides import (
-    BUILD_HELP,
-    SideOptions,
-    index_option,
-)
+from bagbench.cli.sides import BUILD_HELP, SideOptions, index_option
 from bagbench.model.settings import CHECK_BUDGET
 from bagbench.render.publishing import INTERRUPTED, conclude
 
@@ -23,6 +19,7 @@ _side_options = option_group(
         click.option("--build", "--new", "new", metavar="BUILD", help=f"{BUILD_HELP} Default: this environment."),
         click.option("--base", metavar="BUILD", help="An earlier build. A fault that it shares does not count."),
         click.option("--new-set", multiple=True, metavar="AXIS=VALUE", help="The same as the word AXIS=VALUE."),
+        click.option("--base-set", multiple=True, metavar="AXIS=VALUE", help="A value for the base, such as a kernel."),
         click.option(
             "--new-env", multiple=True, metavar="NAME=VALUE", help="A variable for the build that is checked."
         ),
@@ -65,7 +62,7 @@ def check_command(
     outputs = with_sweep_file(outputs, out)
     checked = sides.new.variant()
     earlier = None
-    if sides.base.build or sides.base.assignments:
+    if sides.base.build or sides.base.assignments or sides.base.overrides:
         earlier = sides.base.variant()
     request = CheckRequest(words, checked, earlier, budget, seed, timeout)
     result = run_check(request, protect_inputs)

@@ -1,5 +1,6 @@
 """The records of a search for cases that nobody typed."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -8,7 +9,6 @@ from typing import NamedTuple
 from bagbench.model.case import Case
 from bagbench.model.values import Value
 
-TIMES = " * "
 KNOWN_FAULT_WORDS = "Some releases of torch have a fault here"  # A reason may end in these words and the fault's name.
 
 
@@ -25,7 +25,7 @@ class FindingKind(Enum):
 class Clause(NamedTuple):
     """What a finding requires of one axis, such as `dim` and "not a multiple of 8", or of a product of sizes."""
 
-    axis: str  # The factors of a product are joined by TIMES.
+    axis: str  # A product or quotient is written as in "bags * bag_size / rows".
     words: str
 
 
@@ -70,7 +70,7 @@ class Finding:
 
     @property
     def axes(self) -> list[str]:
-        return list(dict.fromkeys(axis for clause in self.clauses for axis in clause.axis.split(TIMES)))
+        return list(dict.fromkeys(axis for clause in self.clauses for axis in re.split(" [*/] ", clause.axis)))
 
     @property
     def condition(self) -> str:
@@ -90,6 +90,8 @@ class Coverage:
     declined: int = 0
     failed: int = 0
     has_tried_all_boundaries: bool = False
+    untried_boundaries: int = 0
+    explored_axes: Sequence[str] = ()  # More than one of their values passed.
     right_values: dict[str, str] = field(default_factory=dict)  # For each axis that was varied, the values in words.
     errors: dict[str, tuple[float, float]] = field(default_factory=dict)  # The worst of each `Auditor.errors`.
 

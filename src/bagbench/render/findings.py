@@ -98,13 +98,13 @@ def _errors(coverage: Coverage) -> Grid:
 def _summary(op: str, coverage: Coverage, findings: Sequence[Finding]) -> Iterator[Part]:
     declined = _by_axis(findings, FindingKind.UNSUPPORTED)
     wrong = _by_axis(findings, FindingKind.FAILED)
-    title = f"{op}: {coverage.passed:,} cases right, {coverage.declined:,} declined, {coverage.failed:,} wrong"
+    title = f"{op}: {plural(coverage.passed, 'case')} right, {coverage.declined:,} declined, {coverage.failed:,} wrong"
     rows = [
         [axis, right, "; ".join(declined.get(axis, [])), "; ".join(wrong.get(axis, []))]
         for axis, right in coverage.right_values.items()
         if axis in declined or axis in wrong
     ]
-    others = [axis for axis in coverage.right_values if axis not in declined and axis not in wrong]
+    others = [axis for axis in coverage.explored_axes if axis not in declined and axis not in wrong]
     yield Grid(title, ["axis", "right", "declined", "wrong"], [], rows) if rows else BulletList(title, [])
     if others:
         yield f"{'Also explored' if rows else 'Explored'}: {listed(others, 'and')}."

@@ -77,6 +77,7 @@ class FaultSearch:
         self._attempts: dict[str, Attempt] = {}  # The keys are case ids.
         self._leads: list[_Lead] = []
         self._passing_values: dict[str, set[Value]] = {name: set() for name in space.varied}
+        self._boundary_points: list[Point] = []
         self._coverage = Coverage()
 
     @property
@@ -86,7 +87,14 @@ class FaultSearch:
     @property
     def coverage(self) -> Coverage:
         right_values = {name: self._in_words(name, values) for name, values in self._passing_values.items() if values}
-        return replace(self._coverage, right_values=right_values)
+        explored = [name for name, values in self._passing_values.items() if len(values) > 1]
+        boundary_cases = filter(None, map(self._space.case, self._boundary_points))
+        untried = sum(case.id not in self._attempts for case in boundary_cases)
+        return replace(self._coverage, right_values=right_values, explored_axes=explored, untried_boundaries=untried)
+
+    @property
+    def tried(self) -> int:
+        return self._coverage.tried
 
     def _in_words(self, name: str, values: set[Value]) -> str:
         if self._space.is_size(name):
@@ -308,6 +316,7 @@ class FaultSearch:
         with suppress(OutOfTime):
             if not self.find_start():
                 return
-            self._explore([self._space.plain, *self._space.boundary_points(self.start)])
+            self._boundary_points = [self._space.plain, *self._space.boundary_points(self.start)]
+            self._explore(self._boundary_points)
             self._coverage.has_tried_all_boundaries = True
             self._explore(itertools.takewhile(lambda _: self._examiner.has_time_to_trace(), self._draws()))

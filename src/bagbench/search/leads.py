@@ -10,7 +10,7 @@ from typing import NamedTuple
 from bagbench.model.finding import Finding, FindingKind
 from bagbench.model.parameters import Point
 from bagbench.search.cliffs import Twin, nearest_twin, twins_of
-from bagbench.search.probing import Knowledge, ChangeProbe
+from bagbench.search.probing import ChangeProbe, Knowledge
 from bagbench.search.terms import Term, all_hold
 from bagbench.search.terrain import UNOPPOSED, Ground, Opponent, Reading, Spot, Terrain
 from bagbench.search.time_tracing import Tracing, find_condition, shrunk
@@ -63,7 +63,9 @@ class TimeLead:
     def effect_at(self, point: Point, base_seconds: float) -> float:
         tracing = self.tracing
         if tracing.fixed_seconds and base_seconds and self._meets(tracing.firm_terms, point):
-            shortest = base_seconds if self.direction > 0 else max(base_seconds - tracing.fixed_seconds, base_seconds / 2)
+            shortest = (
+                base_seconds if self.direction > 0 else max(base_seconds - tracing.fixed_seconds, base_seconds / 2)
+            )
             return math.log1p(tracing.fixed_seconds / shortest)
         return tracing.effect if self.contains(point) else 0.0
 

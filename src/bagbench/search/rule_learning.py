@@ -4,19 +4,17 @@ A rule is a few tests that must all hold, and the condition is a few rules of wh
 """
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bagbench.model.finding import TIMES
 from bagbench.model.parameters import Point
 from bagbench.model.values import Value
 from bagbench.search.conditions import MODULI, Rule, spelled
 from bagbench.search.space import CaseSpace
-from bagbench.search.terms import Term
+from bagbench.search.terms import Quantity, Term
 
 Bools = NDArray[np.bool_]
 
@@ -25,6 +23,7 @@ _MOST_RULES = 4
 _MOST_TESTS = 5
 _MOST_FACTORS = 3
 _MOST_CUTS = 64
+_QUOTIENT_CUTS = [digit * 10.0**exponent for exponent in range(-3, 4) for digit in (1, 2, 5)]
 _COST_OF_A_TEST = 0.004  # A test must put this share of the points right, and at least two of them.
 _LEAST_COST = 2.0
 
@@ -42,27 +41,31 @@ def _cuts(sizes: Sequence[int]) -> list[int]:
     return list(dict.fromkeys([*powers, *spaced]))
 
 
-def _size_tests(axes: tuple[str, ...], points: Sequence[Point]) -> Iterator[Test]:
-    name = TIMES.join(axes)
-    for cut in _cuts([math.prod(point[axis] for axis in axes) for point in points]):
-        yield Test(Term(axes, Rule(f"at least {cut:,}", cut.__le__)), f"{name} >= {cut}")
-        yield Test(Term(axes, Rule(f"at most {cut - 1:,}", cut.__gt__)), f"{name} <= {cut - 1}")
+def _size_tests(quantity: Quantity, points: Sequence[Point]) -> Iterator[Test]:
+    for cut in _cuts(list(map(quantity.at, points))):
+        yield Test(Term(quantity, Rule(f"at least {cut:,}", cut.__le__)), f"{quantity} >= {cut}")
+        yield Test(Term(quantity, Rule(f"at most {cut - 1:,}", cut.__gt__)), f"{quantity} <= {cut - 1}")
+
+
+def _quotient_tests(quantity: Quantity) -> Iterator[Test]:
+    """Work on the whole table pays only from some number of lookups for each row."""
+    for cut in _QUOTIENT_CUTS:
+        yield Test(Term(quantity, Rule(f"at least {cut:g}", cut.__le__)), f"{quantity} >= {cut:g}")
+        yield Test(Term(quantity, Rule(f"below {cut:g}", cut.__gt__)), f"{quantity} < {cut:g}")
 
 
 def _modulus_tests(name: str, modulus: int) -> Iterator[Test]:
-    yield Test(
-        Term((name,), Rule(f"a multiple of {modulus}", lambda size: size % modulus == 0)), f"{name} % {modulus} == 0"
-    )
-    yield Test(
-        Term((name,), Rule(f"not a multiple of {modulus}", lambda size: size % modulus != 0)),
-        f"{name} % {modulus} != 0",
-    )
+    even = Rule(f"a multiple of {modulus}", lambda size: size % modulus == 0)
+    uneven = Rule(f"not a multiple of {modulus}", lambda size: size % modulus != 0)
+    yield Test(Term(Quantity((name,)), even), f"{name} % {modulus} == 0")
+    yield Test(Term(Quantity((name,)), uneven), f"{name} % {modulus} != 0")
 
 
 def _value_tests(name: str, value: Value, has_more_than_two: bool) -> Iterator[Test]:
-    yield Test(Term((name,), Rule(spelled(value), lambda other: other == value)), f"{name} == {value!r}")
+    axis = Quantity((name,))
+    yield Test(Term(axis, Rule(spelled(value), lambda other: other == value)), f"{name} == {value!r}")
     if has_more_than_two:
-        yield Test(Term((name,), Rule(f"not {spelled(value)}", lambda other: other != value)), f"{name} != {value!r}")
+        yield Test(Term(axis, Rule(f"not {spelled(value)}", lambda other: other != value)), f"{name} != {value!r}")
 
 
 def _candidate_tests(space: CaseSpace, points: Sequence[Point]) -> Iterator[Test]:
@@ -73,12 +76,17 @@ def _candidate_tests(space: CaseSpace, points: Sequence[Point]) -> Iterator[Test
             for value in space.values[name]:
                 yield from _value_tests(name, value, len(space.values[name]) > 2)
     for name in sizes:
-        yield from _size_tests((name,), points)
+        yield from _size_tests(Quantity((name,)), points)
         for modulus in MODULI:
             yield from _modulus_tests(name, modulus)
     for count in range(2, _MOST_FACTORS + 1):
         for axes in itertools.combinations(sizes, count):
-            yield from _size_tests(axes, points)
+            yield from _size_tests(Quantity(axes), points)
+    for divisor in sizes:
+        if all(point[divisor] for point in points):
+            others = [name for name in sizes if name != divisor]
+            for axes in itertools.chain(itertools.combinations(others, 1), itertools.combinations(others, 2)):
+                yield from _quotient_tests(Quantity(axes, divisor))
 
 
 class RuleLearner:
@@ -87,12 +95,10 @@ class RuleLearner:
         columns = {}
         rows = []
         for test in self._tests:
-            axes = test.term.axes
-            if axes not in columns:
-                columns[axes] = [
-                    point[axes[0]] if len(axes) == 1 else math.prod(map(point.__getitem__, axes)) for point in points
-                ]
-            rows.append(np.fromiter(map(test.term.rule.holds, columns[axes]), bool, len(points)))
+            quantity, rule = test.term
+            if quantity not in columns:
+                columns[quantity] = list(map(quantity.at, points))
+            rows.append(np.fromiter(map(rule.holds, columns[quantity]), bool, len(points)))
         self._holds = np.array(rows, dtype=bool).reshape(len(rows), len(points))
         self._cost = max(_COST_OF_A_TEST * len(points), _LEAST_COST)
 

@@ -1,29 +1,48 @@
-"""A condition on a time is made of terms, each on one axis or on a product of sizes."""
+"""A condition on a time is made of terms, each a rule for one quantity."""
 
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from bagbench.model.finding import TIMES, Clause
+from bagbench.model.finding import Clause
 from bagbench.model.parameters import Point
 from bagbench.search.conditions import Rule, patterns
 
 _ERRORS_FOR_A_PART = 0.6  # A choice: a pattern or a bound must explain at least one more reading to be kept.
 
 
+class Quantity(NamedTuple):
+    """An axis, or a product of sizes, which another size may divide."""
+
+    factors: tuple[str, ...]
+    divisor: str | None = None
+
+    def __str__(self) -> str:
+        product = " * ".join(self.factors)
+        return f"{product} / {self.divisor}" if self.divisor else product
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return (*self.factors, self.divisor) if self.divisor else self.factors
+
+    def at(self, point: Point) -> Any:
+        if len(self.axes) == 1:
+            return point[self.factors[0]]
+        product = math.prod(point[name] for name in self.factors)
+        return product / point[self.divisor] if self.divisor else product
+
+
 class Term(NamedTuple):
-    axes: tuple[str, ...]
+    quantity: Quantity
     rule: Rule
 
     def holds(self, point: Point) -> bool:
-        if len(self.axes) == 1:
-            return self.rule.holds(point[self.axes[0]])
-        return self.rule.holds(math.prod(point[name] for name in self.axes))
+        return self.rule.holds(self.quantity.at(point))
 
     @property
     def clause(self) -> Clause:
-        return Clause(TIMES.join(self.axes), self.rule.words)
+        return Clause(str(self.quantity), self.rule.words)
 
 
 def all_hold(terms: Iterable[Term], point: Point) -> bool:

@@ -127,7 +127,7 @@ class Terrain:
 
     @property
     def tried(self) -> int:
-        return self._screened + sum(search.coverage.tried for search in self.fault_searches.values())
+        return self._screened + sum(search.tried for search in self.fault_searches.values())
 
     def add(self, space: CaseSpace, smaller_space: CaseSpace, examiner: Examiner) -> None:
         """Failures are traced in `smaller_space`, since they need no large case."""

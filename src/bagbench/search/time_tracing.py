@@ -10,7 +10,7 @@ from bagbench.search.conditions import one_of
 from bagbench.search.probing import ChangeProbe
 from bagbench.search.shrinking import shrink
 from bagbench.search.size_tracing import SHARE_OF_PEAK, SizeTrace
-from bagbench.search.terms import SizeRange, Term
+from bagbench.search.terms import Quantity, SizeRange, Term
 
 # All are choices.
 _CLEARER = 1.5
@@ -41,7 +41,7 @@ class _Tracer:
         return bool(self._tracing.simplest[name] != self._start[name])
 
     def _add_firm_term(self, name: str, values: list[Value]) -> None:
-        term = Term((name,), one_of(values))
+        term = Term(Quantity((name,)), one_of(values))
         self._tracing.terms.append(term)
         self._tracing.firm_terms.append(term)
 
@@ -104,9 +104,9 @@ class _Tracer:
             least = size_range.least and size_range.least.times(factor)
             most = size_range.most and size_range.most.times(factor)
             size_range = replace(size_range, least=least, most=most)
-        self._tracing.terms.append(Term(axes, size_range.rule))
+        self._tracing.terms.append(Term(Quantity(axes), size_range.rule))
         if firm_range.rule.words:
-            self._tracing.firm_terms.append(Term(axes, size_range.rule if cofactors else firm_range.rule))
+            self._tracing.firm_terms.append(Term(Quantity(axes), size_range.rule if cofactors else firm_range.rule))
 
     def vary_size(self, name: str) -> None:
         along = SizeTrace(self._probe, self._tracing.simplest, name)
@@ -144,7 +144,7 @@ class _Tracer:
             if self._is_changed(name):
                 self._add_firm_term(name, [self._tracing.simplest[name]])
         for terms in (self._tracing.terms, self._tracing.firm_terms):
-            terms.sort(key=lambda term: self._space.varied.index(term.axes[0]))
+            terms.sort(key=lambda term: self._space.varied.index(term.quantity.factors[0]))
 
 
 def _in_clearest_phase(probe: ChangeProbe, point: Point) -> Point:

@@ -16,7 +16,7 @@ from bagbench.model.finding import Curve, Finding, FindingKind
 from bagbench.model.hunt import Dispatch
 from bagbench.model.parameters import Point
 from bagbench.search.faults import OutOfTime
-from bagbench.search.probing import Knowledge, ChangeProbe
+from bagbench.search.probing import ChangeProbe, Knowledge
 from bagbench.search.rule_learning import RuleLearner, Test, expression_of
 from bagbench.search.shrinking import changed_axes, shrink
 from bagbench.search.size_tracing import SizeTrace
@@ -103,7 +103,7 @@ class WinSearch:
     def _curves(self, probe: ChangeProbe, point: Point, terms: Sequence[Term]) -> list[Curve]:
         space = probe.ground.space
         curves = []
-        for name in dict.fromkeys(name for term in terms for name in term.axes):
+        for name in dict.fromkeys(name for term in terms for name in term.quantity.axes):
             values = SizeTrace(probe, point, name).ladder() if space.is_size(name) else space.values[name]
             readings = {value: probe.reading(point | {name: value}) for value in values}
             ratios = {

@@ -17,12 +17,15 @@ from bagbench.engine.trials import Trials
 from bagbench.formats.findings import to_frame
 from bagbench.judge.findings import too_little_tried
 from bagbench.limits import require_budget
+from bagbench.model.case import Case
 from bagbench.model.finding import CheckResult
+from bagbench.model.parameters import Point
 from bagbench.model.settings import CHECK_BUDGET, Settings
 from bagbench.model.variant import Variant
 from bagbench.render.progress import ProgressBar, warn
 from bagbench.search.faults import FaultSearch
 from bagbench.search.space import CaseSpace
+from bagbench.sweeps.overrides import SideOverrides
 from bagbench.sweeps.points import CaseMaker
 from bagbench.sweeps.words import words_of
 from bagbench.workflows.examining import (
@@ -75,11 +78,14 @@ class _OperatorCountdown:
         self._bar.show(lambda: (f"{self._op}, {attempts:,} cases tried", self.seconds_left(), "about"))
 
 
-def _spaces(request: CheckRequest, maker: CaseMaker) -> list[CaseSpace]:
-    words = with_operators([*request.words, *request.build.overrides])
-    with WorkerInspector(lambda: request.build) as inspector:
-        grids = held_values(words, maker, inspector)
+def _spaces(request: CheckRequest, maker: CaseMaker, inspector: WorkerInspector) -> list[CaseSpace]:
+    grids = held_values(with_operators([*request.words, *request.build.overrides]), maker, inspector)
     return [CaseSpace(benchmark, held, partial(maker.make, benchmark), MOST_BYTES) for benchmark, held in grids]
+
+
+def _base_case(space: CaseSpace, overrides: SideOverrides, point: Point) -> Case | None:
+    case_or_reason = overrides.apply(space.any_case(point))
+    return None if isinstance(case_or_reason, str) else case_or_reason
 
 
 def _started_trials(variant: Variant, request: CheckRequest, spaces: Sequence[CaseSpace]) -> closing[Trials]:
@@ -89,7 +95,7 @@ def _started_trials(variant: Variant, request: CheckRequest, spaces: Sequence[Ca
 
 
 def _search_each(
-    spaces: Sequence[CaseSpace], sides: Sequence[Trials], deadline: float, seed: int
+    spaces: Sequence[CaseSpace], sides: Sequence[Trials], base_overrides: SideOverrides, deadline: float, seed: int
 ) -> Iterator[tuple[str, FaultSearch]]:
     """Yield each operator's search before it runs, so that an interruption loses nothing."""
     checked, *bases = sides
@@ -98,11 +104,11 @@ def _search_each(
             op = space.plain_case.op
             seconds = (deadline + checked.compile_seconds - time.monotonic()) / (len(spaces) - place)
             countdown = _OperatorCountdown(op, seconds, checked, bar)
-            counterpart = space.valid_case if bases else without_kernels(space)
+            counterpart = partial(_base_case, space, base_overrides) if bases else without_kernels(space)
             search = FaultSearch(space, WorkerExaminer(checked, sides[-1], counterpart, countdown), seed)
             yield op, search
             search.run()
-            if not search.coverage.tried:
+            if not search.tried:
                 raise refusal_of_values(space)
 
 
@@ -112,7 +118,10 @@ def _why_too_little(result: CheckResult, op: str) -> str:
         return f"The check of {op} was interrupted."
     if not coverage.passed:
         return f"No case of {op} passed, so nothing is known to be right."
-    return f"The time ran out before every boundary value of {op} was tried. Give a longer --budget, or hold some axes."
+    return (
+        f"The time ran out with {coverage.untried_boundaries:,} boundary values of {op} untried. "
+        "Give a longer --budget, or hold some axes."
+    )
 
 
 def run_check(request: CheckRequest, protect_inputs: Callable[[set[Path]], None] | None = None) -> CheckResult:
@@ -121,7 +130,12 @@ def run_check(request: CheckRequest, protect_inputs: Callable[[set[Path]], None]
     with ExitStack() as stack:
         stack.enter_context(terminate_as_interrupt())
         maker = stack.enter_context(CaseMaker(Path()))
-        spaces = _spaces(request, maker)
+        with WorkerInspector(lambda: request.build) as inspector:
+            spaces = _spaces(request, maker, inspector)
+            base_overrides = SideOverrides("base", request.base.overrides if request.base else (), maker, inspector)
+            for space in spaces:
+                base_overrides.apply(space.plain_case)  # A slip in --base-set is told before any worker starts.
+            base_overrides.refuse_unknown_axes()
         if protect_inputs:
             protect_inputs(maker.files)
         variants = filter(None, (request.build, request.base))
@@ -131,7 +145,7 @@ def run_check(request: CheckRequest, protect_inputs: Callable[[set[Path]], None]
         searches: dict[str, FaultSearch] = {}
         was_interrupted = False
         try:
-            searches.update(_search_each(spaces, sides, deadline, request.seed))
+            searches.update(_search_each(spaces, sides, base_overrides, deadline, request.seed))
         except KeyboardInterrupt:
             was_interrupted = True
     result = CheckResult(

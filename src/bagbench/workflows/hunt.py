@@ -144,7 +144,7 @@ class _Hunt:
             examiner = WorkerExaminer(self._new, self._base, counterpart, self, needs_reference=False)
             self._examiners.append(examiner)
             self._terrain.add(space, hunted.smaller_space, examiner)
-            if not self._terrain.fault_searches[space.plain_case.op].coverage.tried:
+            if not self._terrain.fault_searches[space.plain_case.op].tried:
                 raise refusal_of_values(space)
 
     def _new_search(self) -> LeadSearch | WinSearch:
