@@ -84,9 +84,8 @@ def kernel(folder: Path) -> None:
 def speed(folder: Path) -> None:
     result = hunt(folder, *SAME_BUILD)
     seconds = result["seconds"]
-    print(
-        f"{result['tried'] / seconds:.1f} cases a second, {result['seconds_beyond_cache'] / seconds:.0%} on large tables"
-    )
+    share = result["seconds_beyond_cache"] / seconds
+    print(f"{result['tried'] / seconds:.1f} cases a second, with {share:.0%} of the time beyond the cache")
     memory = result["memory"]
     fifth = len(memory) // 5
     for start in range(0, 5 * fifth, fifth):

@@ -112,7 +112,7 @@ def test_a_hunt_that_tried_too_little_gives_no_green_exit(cli):
         (["embedding_bag", "dimm=3"], "dim"),
         (["embedding_bag", "--new-set=sparse"], "AXIS=VALUE"),
         (["--new-set=impl=mine.py:mine"], "Name the operator"),
-        (["embedding_bag", "--out=a.json", "--json=a.json"], "a.json"),
+        (["embedding_bag", "--out=a.json", "--json=a.json"], "the same file"),
     ],
 )
 def test_a_wrong_call_is_refused_with_its_cause(cli, words, message):

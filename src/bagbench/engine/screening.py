@@ -115,7 +115,8 @@ class Screen:
         if all(side.is_built for side in sides):
             with suppress(CaseError):  # The side has noted it.
                 self._take_turns(sides)
-        finish = Finish(recheck=check and all(side.is_built for side in sides))
+        # A second check costs a fifth of a screening, and only a user's code is likely to go wrong in later calls.
+        finish = Finish(recheck=check and bool(new.code) and all(side.is_built for side in sides))
         built = [side for side in sides if side.is_built]
         for side in built:
             side.trials.send(finish)

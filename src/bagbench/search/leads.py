@@ -63,9 +63,9 @@ class TimeLead:
     def effect_at(self, point: Point, base_seconds: float) -> float:
         tracing = self.tracing
         if tracing.fixed_seconds and base_seconds and self._meets(tracing.firm_terms, point):
-            shortest = (
-                base_seconds if self.direction > 0 else max(base_seconds - tracing.fixed_seconds, base_seconds / 2)
-            )
+            shortest = base_seconds
+            if self.direction < 0:
+                shortest = max(base_seconds - tracing.fixed_seconds, base_seconds / 2)
             return math.log1p(tracing.fixed_seconds / shortest)
         return tracing.effect if self.contains(point) else 0.0
 

@@ -26,6 +26,7 @@ _MOST_CUTS = 64
 _QUOTIENT_CUTS = [digit * 10.0**exponent for exponent in range(-3, 4) for digit in (1, 2, 5)]
 _COST_OF_A_TEST = 0.004  # A test must put this share of the points right, and at least two of them.
 _LEAST_COST = 2.0
+_POINTS_FOR_A_COST_OF_ONE = 20  # In a small space, a single point can be a whole region.
 
 
 class Test(NamedTuple):
@@ -100,7 +101,7 @@ class RuleLearner:
                 columns[quantity] = list(map(quantity.at, points))
             rows.append(np.fromiter(map(rule.holds, columns[quantity]), bool, len(points)))
         self._holds = np.array(rows, dtype=bool).reshape(len(rows), len(points))
-        self._cost = max(_COST_OF_A_TEST * len(points), _LEAST_COST)
+        self._cost = max(_COST_OF_A_TEST * len(points), min(_LEAST_COST, len(points) / _POINTS_FOR_A_COST_OF_ONE))
 
     def _covered(self, rule: Sequence[int]) -> Bools:
         return np.asarray(self._holds[list(rule)].all(axis=0))

@@ -4,12 +4,14 @@ Such sides differ nearly everywhere, so there is no suspect to shrink. Rules are
 and then judged on cases that are drawn afterwards.
 """
 
+import heapq
 import itertools
 import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from bagbench.model.finding import Curve, Finding, FindingKind
@@ -22,6 +24,7 @@ from bagbench.search.shrinking import changed_axes, shrink
 from bagbench.search.size_tracing import SizeTrace
 from bagbench.search.terms import Term, all_hold
 from bagbench.search.terrain import SMALL_BYTES, Ground, Opponent, Terrain
+from bagbench.search.time_tracing import find_condition, shrunk
 
 # All are choices.
 TIE = 0.1  # Screening cannot tell the winner within this share.
@@ -41,6 +44,14 @@ def _terms(rule: Sequence[Test]) -> list[Term]:
     return [test.term for test in rule]
 
 
+@dataclass(frozen=True)
+class _KnownRules(Knowledge):
+    rules: Sequence[Sequence[Term]]
+
+    def regions_at(self, point: Point) -> set[int]:
+        return {place for place, terms in enumerate(self.rules) if all_hold(terms, point)}
+
+
 class _Map:
     """What is known of one operator."""
 
@@ -48,6 +59,7 @@ class _Map:
         self.ground = ground
         self.observations: list[_Observation] = []
         self.rules_to_win: list[list[Test]] | None = None
+        self.has_all_candidates = False
         self.record = Counter[str]()
 
     def judge(self, observation: _Observation) -> None:
@@ -69,8 +81,6 @@ class _Map:
 
 
 class WinSearch:
-    untraced = 0  # No suspect waits, since none is traced by itself.
-
     def __init__(self, terrain: Terrain, threshold: float, base: Opponent) -> None:
         """`threshold` is a ratio. A rule is a finding only if its simplest case exceeds it."""
         self._terrain = terrain
@@ -85,6 +95,12 @@ class WinSearch:
     @property
     def unconfirmed(self) -> int:
         return len(self._candidates)
+
+    @property
+    def untraced(self) -> int:
+        """Count the losses of the operators whose rules the time did not suffice for."""
+        unfinished = [of_op for of_op in self._maps.values() if not of_op.has_all_candidates]
+        return sum(change > self._threshold for of_op in unfinished for _, change in of_op.observations)
 
     @property
     def dispatches(self) -> list[Dispatch]:
@@ -147,7 +163,24 @@ class WinSearch:
         self._candidates.append(Finding(kind, case, clauses, reason, against=self._base(point), curves=curves))
         curves += self._curves(probe, point, terms)
 
-    def _fit(self) -> None:
+    def _add_worst_exception(self, of_op: _Map, rules: _KnownRules, deadline: float) -> None:
+        """A loss in a corner has too few cases for a rule, and must still fail the command."""
+        outside = [observation for observation in of_op.observations if not rules.regions_at(observation.point)]
+        for point, change in heapq.nlargest(_CANDIDATES, outside, key=lambda observation: observation.change):
+            probe = ChangeProbe(self._terrain, of_op.ground, self._base, 1, self._threshold, rules)
+            probe.aim_at(point, change)
+            tracing = change > self._threshold and probe.surely_shows(point) and shrunk(probe, point)
+            if not tracing:
+                continue
+            find_condition(probe, tracing, deadline)
+            case = of_op.ground.space.any_case(tracing.simplest)
+            clauses = [term.clause for term in tracing.terms]
+            reason = "It is the worst case outside the other conditions."
+            finding = Finding(FindingKind.SLOWER, case, clauses, reason, is_traced=tracing.is_whole)
+            self._candidates.append(replace(finding, against=self._base(tracing.simplest), curves=tracing.curves))
+            return
+
+    def _fit(self, deadline: float) -> None:
         self._is_fitted = True
         self._terrain.forget_odd()  # The rules are judged on plain draws alone.
         tie = math.log1p(TIE)
@@ -162,15 +195,19 @@ class WinSearch:
             for direction in (-1, 1):
                 beyond = [direction * change > self._threshold for change in changes]
                 short = [direction * change < self._threshold / 2 for change in changes]
-                for rule in learner.learn(beyond, short):
-                    self._add_candidate(of_op, _terms(rule), direction)
+                rules = list(map(_terms, learner.learn(beyond, short)))
+                for terms in rules:
+                    self._add_candidate(of_op, terms, direction)
+                if direction > 0:
+                    self._add_worst_exception(of_op, _KnownRules(rules), deadline)
+            of_op.has_all_candidates = True
 
     def step(self, deadline: float) -> bool:
         """Do a little more, and tell whether there was anything to do."""
         spot = next(self._spots, None)
         is_time_to_fit = self._terrain.screener.now() > self._began + _SHARE_FOR_FITTING * (deadline - self._began)
         if not self._is_fitted and (spot is None or is_time_to_fit):
-            self._fit()
+            self._fit(deadline)
         if spot is None:
             return False
         reading = self._terrain.explore(spot, self._base)
@@ -189,7 +226,7 @@ class WinSearch:
     def take_candidates(self, is_last: bool) -> list[Finding]:
         if is_last and not self._is_fitted:
             with suppress(OutOfTime):
-                self._fit()
+                self._fit(self._terrain.screener.now())
         candidates = self._candidates
         self._candidates = []
         return candidates
