@@ -40,7 +40,7 @@ def _read_runs(path: Path, stable: Path | None, against_reference: bool) -> tupl
         raise InputError("--stable and --against-reference both name the stable build. Give one of them.")
     if not tonight.references:
         raise InputError(f"{path}: has no reference. Measure with --reference, or leave out --against-reference.")
-    return tonight, tonight.references[-1]
+    return tonight, tonight.references[-1]  # On the night of an upgrade, the newer reference comes last.
 
 
 def _sweep_files(tonight: Run, sweep_name: str | None) -> list[Path]:
@@ -101,8 +101,8 @@ def gate_command(
     from bagbench.workflows.gate import Confirmation, run_gate
     from bagbench.workflows.report import RunArchive
 
-    missing_builds = sides.missing_builds()
-    if len(missing_builds) == 1:
+    confirms = sides.base.build is not None or sides.new.build is not None
+    if confirms and (missing_builds := sides.missing_builds()):
         raise InputError(f"--{missing_builds[0]} is missing. Give both --base and --new, or neither.")
     sides.check()
     parsed_thresholds = thresholds.parse()
@@ -125,7 +125,7 @@ def gate_command(
             errors.append(error)
 
     confirmation = None
-    if not missing_builds:
+    if confirms:
         load_named_sweep = partial(_load_with_users_code, sweep_name, sides) if sweep_name else None
         confirmation = Confirmation(sides.variants, budget, out_dir, load_named_sweep)
     overview = run_gate(tonight, archive, stable_run, accepted_changes, confirmation, parsed_thresholds, window, strict)

@@ -12,6 +12,7 @@ from bagbench.engine.pool import UnusableCode, WorkerKey, WorkerPool
 from bagbench.engine.process import COMPILE_SLACK, CaseError
 from bagbench.errors import InputError
 
+_MOST_PASSES_AHEAD = 2  # A choice: the workers of so many later passes may start along with the first.
 _CONTEXT_TIMEOUT = 120.0  # A choice. Starting CUDA takes seconds.
 _SLOWEST_BYTES_PER_SECOND = 50e6  # A large case gets as much longer as its bytes take at this speed.
 
@@ -71,7 +72,8 @@ def _note_estimated_blocks(plan: Plan, group: Group) -> None:
     for subject in group.subjects:
         if not subject.case.on_cuda and (footprint := subject.case.benchmark.footprint(subject.case)):
             _note_block(plan, group, footprint.largest_block)
-            # Finding large blocks only in the trial would cost new workers. Both sides bear a wrong guess alike.
+            # A kernel may gather all its rows into one block. To learn that only in the trial would cost new
+            # workers, and a wrong guess gives both sides the same allocator.
             if subject.case.code and plan.is_comparison:
                 _note_block(plan, group, footprint.rows_read)
 
@@ -97,7 +99,10 @@ def _rule_out_if_too_large(plan: Plan, group: Group, free_memory: int, gpu_room:
         case = subject.case
         if case.benchmark.compiles(case):
             subject.timeout *= COMPILE_SLACK
-        if not subject.is_live or not (footprint := case.benchmark.footprint(case)):
+        if not subject.is_live:  # An earlier subject was too large, and took this one with it.
+            continue
+        footprint = case.benchmark.footprint(case)
+        if footprint is None:
             continue
         subject.timeout += (footprint.resident + footprint.per_call + footprint.host) / _SLOWEST_BYTES_PER_SECOND
         # The references leave first, since the case may fit without them.
@@ -140,7 +145,8 @@ def admit(plan: Plan, keeper: Keeper, groups: Sequence[Group]) -> GpuRoom:
     subjects = [subject for group in groups for subject in group.subjects]
     one_for_each_worker = list({(subject.pool, subject.worker_key): subject for subject in subjects}.values())
     # The first workers tell what each build and machine has.
-    keeper.start(groups[0].subjects, subjects, one_for_each_worker * min(plan.settings.processes - 1, 2))
+    for_later_passes = one_for_each_worker * min(plan.settings.processes - 1, _MOST_PASSES_AHEAD)
+    keeper.start(groups[0].subjects, subjects, for_later_passes)
     for pool in keeper.pools:
         _rule_out_missing_hardware(plan, pool, len(keeper.cores))
     gpu_room = _find_gpu_room(plan, keeper, groups)

@@ -145,7 +145,7 @@ class StoredReference(Struct):
 
 class StoredHeader(Struct):
     id: str
-    method: int | None
+    method: int | None  # The version of the measuring method.
     sweep: str
     partial: bool
     pairing: str | None

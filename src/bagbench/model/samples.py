@@ -12,6 +12,8 @@ Status = Literal["measured", "failed", "unsupported", "skipped", "pending"]
 GPU_IS_FULL = "the GPU ran out of memory"
 GPU_IS_TAKEN = "another process has the GPU to itself"
 
+_NOT_REACHED = "the run ended before its turn"
+
 
 @dataclass(slots=True)
 class Replicate:
@@ -24,7 +26,7 @@ class Replicate:
     preempted: float = 0.0  # The worker was kept from its core for this share of the time.
     unevenness: float | None = None  # Some stored runs have this key, which is kept and never read.
     metrics: dict[str, list[float]] = field(default_factory=dict)  # Each timed metric has samples of its own.
-    taken_off: float = 0.0  # The part of `preempted` that is not in the samples.
+    taken_off: float = 0.0  # The share of the time that was preempted, and has been taken off the samples.
 
 
 @dataclass
@@ -33,7 +35,7 @@ class Outcome:
 
     case: Case
     status: Status = "pending"
-    reason: str = "the run ended before its turn"
+    reason: str = _NOT_REACHED
     digest: str | None = None
     lookups: int | None = None
     bytes: int | None = None
@@ -57,7 +59,7 @@ class Outcome:
         return self.status == "skipped" and self.reason in (GPU_IS_FULL, GPU_IS_TAKEN)
 
     def has_inputs_of(self, other: "Outcome") -> bool:
-        """A user's inputs have no digest, but a changed default shows that the same id now stands for other work."""
+        """A user's inputs have no digest. If the user has changed an axis's default, the same id means other work."""
         if self.case.is_users_own and self.case.differs_from(other.case):
             return False
         return self.digest == other.digest
@@ -81,6 +83,7 @@ class Outcome:
         return statistics.fmean(self.samples)
 
     def _mostly(self, key: str) -> bool:
+        """Tell whether most replicates have this CUDA flag, which is a bool or a share of their samples."""
         return sum(replicate.cuda.get(key, 0) for replicate in self.replicates) > len(self.replicates) / 2
 
     @property
@@ -124,8 +127,8 @@ class Outcome:
         """Drop the replicate of a process that ended before it could check its results."""
         self.replicates = [replicate for replicate in self.replicates if replicate.process != process]
         if not self.replicates:
-            self.status = Outcome.status
-            self.reason = Outcome.reason
+            self.status = "pending"
+            self.reason = _NOT_REACHED
 
     def give_up(self, status: Status, reason: str) -> None:
         """A case that goes wrong keeps no time, not even from earlier processes."""

@@ -40,27 +40,37 @@ def _threshold(result: HuntResult) -> str:
     return f"{result.threshold:g}x" if result.threshold >= 2 else format_share(result.threshold - 1)
 
 
-def _headline(result: HuntResult) -> str:
-    status = exit_status(result)
-    tried = plural(result.tried, "case")
+def _tally(result: HuntResult) -> str:
     counts = Counter(finding.kind for finding in _main_findings(result))
-    words = [f"{count} {kind.value}" for kind, count in counts.items()]
     if not counts:
-        tally = f"nothing confirmed in {tried}."
-    elif counts.keys() == {FindingKind.CLIFF}:
-        tally = f"{plural(counts.total(), 'cliff')} in {tried}."
-    else:
-        tally = f"{plural(counts.total(), 'finding')} ({', '.join(words)}) in {tried}."
-    if status is ExitStatus.REGRESSION and not counts[FindingKind.SLOWER]:
-        return f"Failure: {tally}"
-    if status is ExitStatus.NO_ANSWER or (result.was_interrupted and not words):
-        return f"No answer: {tally}"
-    if result.question is Question.BUILDS and words:
-        return f"{'Regression' if status else 'No regression found'}: {tally}"
-    if words:
-        return f"Found: {tally}"
-    nothing = "cliff" if result.question is Question.CLIFFS else "change"
-    return f"No {nothing} of {_threshold(result)} or more found in {tried}."
+        return "nothing confirmed"
+    if counts.keys() == {FindingKind.CLIFF}:
+        return plural(counts.total(), "cliff")
+    kinds = ", ".join(f"{count} {kind.value}" for kind, count in counts.items())
+    return f"{plural(counts.total(), 'finding')} ({kinds})"
+
+
+def _label(result: HuntResult) -> str | None:
+    """Return None for a hunt that ended without any finding."""
+    status = exit_status(result)
+    kinds = {finding.kind for finding in _main_findings(result)}
+    if status is ExitStatus.NO_ANSWER or (result.was_interrupted and not kinds):
+        return "No answer"
+    if not kinds:
+        return None
+    if status is ExitStatus.REGRESSION and FindingKind.SLOWER not in kinds:
+        return "Failure"
+    if result.question is not Question.BUILDS:
+        return "Found"
+    return "Regression" if status is ExitStatus.REGRESSION else "No regression found"
+
+
+def _headline(result: HuntResult) -> str:
+    tried = plural(result.tried, "case")
+    if label := _label(result):
+        return f"{label}: {_tally(result)} in {tried}."
+    sought = "cliff" if result.question is Question.CLIFFS else "change"
+    return f"No {sought} of {_threshold(result)} or more found in {tried}."
 
 
 def _side_name(result: HuntResult, place: int) -> str:
@@ -103,8 +113,9 @@ def _arguments(finding: Finding, result: HuntResult) -> str:
     differing = differing_axes(case, against)
     shared = [word for word in _words(case) if word.partition("=")[0] not in differing]
     base, new = result.sides
-    flags = [*_side_flags(base, against, differing), *_side_flags(new, case, differing)]
-    if not (differing or base.variables or new.variables):  # Both builds must then be named.
+    if differing or base.variables or new.variables:
+        flags = [*_side_flags(base, against, differing), *_side_flags(new, case, differing)]
+    else:  # Only the builds set the sides apart, so both must be named.
         flags = [word for side in result.sides for word in (f"--{side.name}", side.build or side.python)]
     return shlex.join([str(typed_values(case, Path.cwd())["op"]), *shared, *flags])
 
@@ -126,6 +137,8 @@ def _title(finding: Finding) -> str:
         FindingKind.CLIFF: "has a cliff",
     }
     verb = verbs.get(finding.kind, f"is {finding.kind.value}")
+    if finding.kind is FindingKind.UNSUPPORTED and finding.case.code:
+        verb = "is declined"
     where = "where " if finding.clauses else ""
     return f"{finding.case.op} {verb} {where}{finding.condition}"
 
@@ -173,10 +186,10 @@ def _listed_only(result: HuntResult) -> Iterator[Part]:
         if finding.known_fault:
             lines.append(f"A known fault of torch's: {finding.known_fault}.")
         elif finding.kind is FindingKind.UNSUPPORTED and finding.case.code:
-            lines.append(f"{_title(finding).replace('is unsupported', 'is declined', 1)}.")
+            lines.append(f"{_title(finding)}.")
         else:
-            in_both = " in both builds" if result.has_base_build else ""
-            lines.append(f"{_title(finding)}{',' if in_both else ''}{in_both}: {finding.reason}")
+            in_both = ", in both builds" if result.has_base_build else ""
+            lines.append(f"{_title(finding)}{in_both}: {finding.reason}")
     if lines:
         yield BulletList("These do not count", lines)
 
@@ -229,9 +242,12 @@ def outline(result: HuntResult) -> Iterator[Part]:
     yield from _closing(result)
 
 
-def _in_full(finding: Finding, result: HuntResult) -> Iterator[Part]:
-    yield BulletList(_title(finding), [*_facts(finding, result), f"The simplest case: {finding.case.id}"])
-    yield CodeBlock("To see it again", "\n".join(_commands(finding, result)), "sh")
+def _description(finding: Finding, result: HuntResult) -> BulletList:
+    return BulletList(_title(finding), [*_facts(finding, result), f"The simplest case: {finding.case.id}"])
+
+
+def _command_block(finding: Finding, result: HuntResult) -> CodeBlock:
+    return CodeBlock("To see it again", "\n".join(_commands(finding, result)), "sh")
 
 
 def _scripts(finding: Finding) -> Iterator[Part]:
@@ -250,7 +266,8 @@ def tracker_draft(result: HuntResult) -> Iterator[Part]:
     if findings:
         yield "This is a draft. PyTorch takes only reports that a person has reviewed, so run each script first."
     for finding in findings:
-        yield from _in_full(finding, result)
+        yield _description(finding, result)
+        yield _command_block(finding, result)
         yield from _scripts(finding)
     yield from _closing(result)
     if result.warnings:
@@ -260,10 +277,9 @@ def tracker_draft(result: HuntResult) -> Iterator[Part]:
 def page_parts(result: HuntResult) -> Iterator[Part | RatioChart]:
     yield from _lead(result)
     for finding in _main_findings(result):
-        facts, commands = _in_full(finding, result)
-        yield facts
+        yield _description(finding, result)
         yield from (RatioChart.of(curve) for curve in finding.curves if len(curve.ratios) > 1)
-        yield commands
+        yield _command_block(finding, result)
     yield from _closing(result)
     if result.warnings:
         yield BulletList("Warnings", result.warnings)

@@ -88,7 +88,7 @@ class SizeTrace:
         return Bound(inside, is_sharp=False)
 
     def size_range(self) -> SizeRange:
-        multiple = self._size // 64 * 64
+        multiple = max(self._size // 64, 1) * 64
         near = [self._start_size, self._size - 1, self._size + 1, self._size // 2, 2 * self._size, 3 * self._size // 4]
         self._try([*self._powers(2), *near, *(multiple + offset for offset in _OFFSETS)])
         # A size that hides the change may be the end of a range, or a gap in a pattern. Its successors tell which.

@@ -1,4 +1,7 @@
-"""The terrain is all that a hunt may try. It draws the cases, has them screened, and follows up those that fail."""
+"""The terrain is all that a hunt may try. It draws the cases, has them screened, and follows up those that fail.
+
+A ground is one operator's part of it, and a spot is one point on a ground. A spot is odd if its time nearly stands out.
+"""
 
 import itertools
 import math

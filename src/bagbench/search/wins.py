@@ -1,7 +1,7 @@
 """Maps where the new side wins and where it loses, when the sides differ in an axis such as `impl`.
 
 Such sides differ nearly everywhere, so there is no suspect to shrink. Rules are fitted to the screened cases instead,
-and then judged on cases that are drawn afterwards.
+and then judged on cases that are drawn afterwards. `terrain.py` explains grounds and spots.
 """
 
 import heapq
@@ -148,20 +148,22 @@ class WinSearch:
         as_typed = ground.space.without_short_cuts(point)
         return as_typed if probe.surely_shows(as_typed) else point
 
-    def _add_candidate(self, of_op: _Map, terms: Sequence[Term], direction: int) -> None:
+    def _add_candidate(self, of_op: _Map, terms: Sequence[Term], direction: int) -> bool:
+        """Tell whether the rule has a case that still shows its change."""
         members = [observation for observation in of_op.observations if all_hold(terms, observation.point)]
         probe = ChangeProbe(self._terrain, of_op.ground, self._base, direction, self._threshold, Knowledge())
         point = self._simplest(probe, terms, members, direction)
         case = point and of_op.ground.space.valid_case(point)
         if point is None or not case:
-            return
+            return False
         kind = FindingKind.SLOWER if direction > 0 else FindingKind.FASTER
         curves: list[Curve] = []
         clauses = [term.clause for term in terms]
         share = statistics.fmean(direction * member.change > 0 for member in members)
         reason = f"It was {kind.value} in {share:.0%} of the {len(members):,} screened cases of this condition."
         self._candidates.append(Finding(kind, case, clauses, reason, against=self._base(point), curves=curves))
-        curves += self._curves(probe, point, terms)
+        curves += self._curves(probe, point, terms)  # If the time runs out here, the finding only lacks its curves.
+        return True
 
     def _add_worst_exception(self, of_op: _Map, rules: _KnownRules, deadline: float) -> None:
         """A loss in a corner has too few cases for a rule, and must still fail the command."""
@@ -169,8 +171,10 @@ class WinSearch:
         for point, change in heapq.nlargest(_CANDIDATES, outside, key=lambda observation: observation.change):
             probe = ChangeProbe(self._terrain, of_op.ground, self._base, 1, self._threshold, rules)
             probe.aim_at(point, change)
-            tracing = change > self._threshold and probe.surely_shows(point) and shrunk(probe, point)
-            if not tracing:
+            if change < self._threshold or not probe.surely_shows(point):
+                continue
+            tracing = shrunk(probe, point)
+            if tracing is None:
                 continue
             find_condition(probe, tracing, deadline)
             case = of_op.ground.space.any_case(tracing.simplest)
@@ -180,27 +184,33 @@ class WinSearch:
             self._candidates.append(replace(finding, against=self._base(tracing.simplest), curves=tracing.curves))
             return
 
+    def _add_candidates(self, of_op: _Map, learner: RuleLearner, direction: int) -> list[list[Term]]:
+        """Return the rules that became candidates. A case near the threshold may fall on either side of a rule."""
+        effects = [direction * observation.change for observation in of_op.observations]
+        beyond = [effect > self._threshold for effect in effects]
+        well_within = [effect < self._threshold / 2 for effect in effects]
+        rules = []
+        for terms in map(_terms, learner.learn(beyond, well_within)):
+            if self._add_candidate(of_op, terms, direction):
+                rules.append(terms)
+        return rules
+
     def _fit(self, deadline: float) -> None:
+        """The dispatcher's rules cover every win, and the findings' rules only the changes beyond the threshold."""
         self._is_fitted = True
         self._terrain.forget_odd()  # The rules are judged on plain draws alone.
         tie = math.log1p(TIE)
         for of_op in self._maps.values():
             if len(of_op.observations) < _LEAST_POINTS and not of_op.ground.is_exhausted:
                 continue
-            changes = [observation.change for observation in of_op.observations]
             learner = RuleLearner(of_op.ground.space, [observation.point for observation in of_op.observations])
-            wins = [change < -tie for change in changes]
-            losses = [change > tie for change in changes]
+            wins = [observation.change < -tie for observation in of_op.observations]
+            losses = [observation.change > tie for observation in of_op.observations]
             of_op.rules_to_win = learner.learn(wins, losses)
-            for direction in (-1, 1):
-                beyond = [direction * change > self._threshold for change in changes]
-                short = [direction * change < self._threshold / 2 for change in changes]
-                rules = list(map(_terms, learner.learn(beyond, short)))
-                for terms in rules:
-                    self._add_candidate(of_op, terms, direction)
-                if direction > 0:
-                    self._add_worst_exception(of_op, _KnownRules(rules), deadline)
+            rules_to_lose = self._add_candidates(of_op, learner, direction=1)
+            self._add_worst_exception(of_op, _KnownRules(rules_to_lose), deadline)
             of_op.has_all_candidates = True
+            self._add_candidates(of_op, learner, direction=-1)
 
     def step(self, deadline: float) -> bool:
         """Do a little more, and tell whether there was anything to do."""

@@ -36,7 +36,8 @@ class CaseMaker(ExitStack):
     def make(
         self, benchmark: Benchmark, point: Point, data: Any = None, code: Mapping[str, Code] | None = None
     ) -> Case:
-        """`data` and `code` stand for those values of the point that were resolved before."""
+        """A point that is made from another case passes on that case's input files as `data`, and its `code`."""
+        point = dict(point)
         code = dict(code or {})
         for key in ("op", *benchmark.code_axes):
             if key not in code and names_code(point.get(key)):

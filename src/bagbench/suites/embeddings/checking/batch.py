@@ -46,7 +46,7 @@ class BatchCheck:
         self.random = random
         self.undo = undo
         self.is_probe = False
-        self.table_unit = 0.0
+        self.table_unit = 0.0  # Every value of the table is a whole multiple of this, or 0 if that is not known.
         self.density = 0.0  # The share of a probe's output gradients that is not zero.
         self._quick_rows: Expected | None = None
 

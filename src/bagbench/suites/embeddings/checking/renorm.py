@@ -16,10 +16,10 @@ _EPSILON = 1e-7  # torch adds this to a norm before it divides by it.
 def lengthen_rows(check: BatchCheck) -> None:
     """Earlier calls have left no row too long. Make about half of them so, and the others clearly shorter."""
     assert check.table.max_norm
-    tile = check.table.table.tile
+    tile = check.table.table.tile  # The table's first values were this block of rows, repeated.
     rows = tile[check.watched % len(tile)].astype(np.float64)
     is_long = check.random.random(len(rows)) < 0.5
-    is_long[check.slots[:1]] = True
+    is_long[check.slots[:1]] = True  # At least one row that is looked up must be long.
     norms = check.table.max_norm * np.where(is_long, 1.5, 0.5) / np.maximum(np.linalg.norm(rows, axis=1), _EPSILON)
     check.replace_rows(torch.from_numpy(rows * norms[:, None]).to(check.before))
 
@@ -33,8 +33,9 @@ def require_renormed(check: BatchCheck) -> None:
     after = rows_of(table.table.matrix, check.watched)
     is_scaled = (check.counts > 0) & (norms > table.max_norm)
     values = before * np.where(is_scaled, table.max_norm / (norms + _EPSILON), 1)[:, None]
-    expected = Expected(values, np.abs(values), np.where(is_scaled, table.dim + 2, 0)[:, None])
-    require_close("the table under max_norm", to_doubles(after), expected, after.dtype, False)
+    roundings = np.where(is_scaled, table.dim + 2, 0)  # The norm's sum, the division and the product each round.
+    expected = Expected(values, np.abs(values), roundings[:, None])
+    require_close("the table under max_norm", to_doubles(after), expected, after.dtype, accumulates_in_dtype=False)
     check.replace_rows(after)
 
 

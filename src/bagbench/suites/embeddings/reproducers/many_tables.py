@@ -16,6 +16,7 @@ def _learns_weights(case: Spec) -> bool:
 
 
 def _make_inputs(case: Spec) -> Lines:
+    """Write a loop over the tables. Each round appends one entry to each of the script's lists."""
     values = TableValues(case)
     body = [*draw_ids(values), *tensors.make_lengths(values), *tensors.make_table(values)]
     entry_by_list = {"tables": "table", "all_ids": tensors.batches(values), "all_lengths": "lengths"}
@@ -60,6 +61,7 @@ def _step(case: Spec) -> Lines:
     if tensors.learns_table(case):
         lines += make_optimizer(case, "tables")
         body += ["optimizer.step()", "optimizer.zero_grad()"]
+    # Steps in opposite directions keep the tables from growing.
     lines.append("negated = [-gradient for gradient in grad_outputs]")
     return lines + phases.define_call("itertools.product([grad_outputs, negated], batches)", body)
 

@@ -23,7 +23,7 @@ def listed(items: Iterable[object]) -> str:
 
 
 def list_assignment(name: str, items: Iterable[object]) -> Lines:
-    """Assign a list, over several lines if it is long."""
+    """Assign a list, over several lines if it is long. No item may hold a space."""
     text = listed(items)
     if len(f"{name} = {text}") <= _WIDTH:
         return [f"{name} = {text}"]
