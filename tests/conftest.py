@@ -55,15 +55,21 @@ def own_extensions_folder(tmp_path_factory):
         yield
 
 
-@pytest.fixture(scope="session")
-def fork_server(outside_xdist):
-    forking.start_server()
+@pytest.fixture(scope="session", autouse=True)
+def forked_workers(outside_xdist, own_extensions_folder):
+    if sys.platform != "linux":
+        yield
+        return
+    with forking.servers() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv(forking.SERVERS, folder)
+        patch.setattr(subprocess, "Popen", forking.WorkersPopen)
+        yield
 
 
 @pytest.fixture(autouse=True)
-def forked_workers(request, monkeypatch, fork_server):
-    if sys.platform == "linux" and not any(map(request.node.get_closest_marker, ("fresh_workers", "cuda"))):
-        monkeypatch.setattr("bagbench.engine.process.subprocess", forking.SUBPROCESS)
+def fresh_workers(request, monkeypatch):
+    if any(map(request.node.get_closest_marker, ("fresh_workers", "cuda"))):
+        monkeypatch.delenv(forking.SERVERS, raising=False)
 
 
 @pytest.fixture(autouse=True)
@@ -118,7 +124,6 @@ def cli(tmp_path, monkeypatch):
 def run_pytest():
     def run(*words, env=None):
         command = [sys.executable, "-m", "pytest", "benchmarks", "-p", "no:cacheprovider", *map(str, words)]
-        environment = {**os.environ, **(env or {})}
-        return subprocess.run(command, cwd=ROOT, env=environment, text=True, capture_output=True, timeout=240)
+        return forking.run(command, cwd=ROOT, env={**os.environ, **(env or {})})
 
     return run

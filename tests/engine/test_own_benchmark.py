@@ -1,11 +1,11 @@
 import json
 import re
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
+from support import forking
 from support.helpers import change_environment, simulated_night, simulated_run
 from support.own_code import EXAMPLES, prepared, sweep_in
 
@@ -113,7 +113,7 @@ def test_a_benchmark_can_be_tried_outside_bagbench():
 def test_the_script_of_a_benchmark_needs_no_bagbench(tmp_path):
     (case,) = sweep_in(tmp_path, EXAMPLES["gather.py"] + NESTED, op="mine.py:outer").cases
     script = f"import sys; sys.modules['bagbench'] = None\n{reproducer(case, 'retain')}"
-    assert " us a call" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert " us a call" in forking.run([sys.executable, "-c", script]).stdout
 
 
 def test_the_manuals_benchmark_gets_pytest_items_and_a_stored_run(tmp_path, run_pytest):

@@ -3,13 +3,13 @@
 import json
 import os
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
 import psutil
 import pytest
 import torch
+from support import forking
 from support.helpers import planted
 
 from bagbench import load_results
@@ -46,8 +46,13 @@ if dist.get_rank() == 1:
 
 
 @pytest.fixture(scope="module")
-def worker(tmp_path_factory):
-    variables = planted(tmp_path_factory.mktemp("site"), FAULTS)
+def site(tmp_path_factory):
+    return tmp_path_factory.mktemp("site")
+
+
+@pytest.fixture(scope="module")
+def worker(site):
+    variables = planted(site, FAULTS)
     started = Worker(PYTHON, host.worker_variables(Variant(variables=variables), "retain"))
     yield started
     started.close()
@@ -102,12 +107,13 @@ def test_a_call_is_as_slow_as_its_slowest_rank_and_ranks_stay_on_the_loopback(wo
     assert sample["lookup_time"] > 0.02
     assert sample["seconds"] == pytest.approx(sample["lookup_time"] + sample["exchange_time"])
     ranks = [process for process in psutil.Process().children(recursive=True) if "rank" in process.cmdline()]
+    ranks += forking.running()
     assert {link.laddr.ip.removeprefix("::ffff:") for rank in ranks for link in rank.net_connections()} == {"127.0.0.1"}
 
 
-def test_ranks_can_still_meet_after_the_case_is_built_as_nccl_does(worker):
+def test_ranks_can_still_meet_after_the_case_is_built_as_nccl_does(worker, site):
     prepare(worker, rows=18)
-    Path(psutil.Process(worker._process.pid).environ()["PYTHONPATH"], "built").touch()
+    (site / "built").touch()
     assert worker.ask(TakeSamples(2, [1]), 20).samples
 
 
@@ -193,21 +199,25 @@ def test_two_gpus_exchange_through_nccl(cli):
     assert load_results("run.json")[["status", "judged_on"]].values.tolist() == [["measured", "wall"]] * 3
 
 
-# A step costs each worker the import of torch's optimizers, so only one way of meeting takes it.
-@pytest.mark.parametrize(("shares_store", "phase"), [(True, "step"), (False, "forward")])
-def test_two_torchrun_agents_measure_the_cases_of_their_world_size(cli, shares_store, phase):
+# A step costs each fresh worker the import of torch's optimizers, so only forks take it.
+@pytest.mark.parametrize(
+    ("shares_store", "phase"),
+    [pytest.param(True, "forward", marks=pytest.mark.fresh_workers), (True, "step"), (False, "forward")],
+)
+def test_two_torchrun_agents_measure_the_cases_of_their_world_size(cli, tmp_path, shares_store, phase):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2"]
-    words = ["-m", "bagbench", "run", "dlrm", "rows=10", "bags=4", "ranks=1,2", f"phase={phase}", "--processes=1"]
-    variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    words = ["--no-python" if forking.SERVERS in os.environ else "-m", "bagbench", "run", "dlrm", "rows=10", "bags=4"]
+    words += ["ranks=1,2", f"phase={phase}", "--processes=1"]
+    variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PATH": forking.write_command(tmp_path / "bin")}
     if shares_store:
         torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
     else:
         torchrun += ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}", "--local-addr=127.0.0.1"]
         variables["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
-    agents = [subprocess.Popen([*torchrun, f"--node-rank={rank}", *words], env=variables) for rank in (0, 1)]
+    agents = [forking.Popen([*torchrun, f"--node-rank={rank}", *words], env=variables) for rank in (0, 1)]
     try:
         assert [agent.wait(120) for agent in agents] == [0, 0]
     finally:

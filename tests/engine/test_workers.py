@@ -7,7 +7,6 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from support.helpers import ROOT, planted, small_bags, wait_for
@@ -74,7 +73,6 @@ def test_a_mac_is_named_by_its_chip(monkeypatch):
 def test_a_coarse_monotonic_clock_costs_no_comparison(cli, monkeypatch, few_pairs):
     few_pairs(2)
     monkeypatch.setattr(time, "monotonic", lambda: time.perf_counter() // 0.2 * 0.2)
-    monkeypatch.setattr("multiprocessing.connection.time", SimpleNamespace(monotonic=time.perf_counter))
     result = cli("ab", "embedding", "rows=9", "--new-env=A=1", "--json=ab.json")
     assert Path("ab.json").exists(), result.output
     assert json.loads(Path("ab.json").read_text())["cases"][0]["ratio"] > 0

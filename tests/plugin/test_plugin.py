@@ -1,9 +1,9 @@
 import json
-import subprocess
 import sys
 from types import SimpleNamespace
 
 import pytest
+from support import forking
 from support.helpers import planted, small_bags
 
 from bagbench import load_results
@@ -62,8 +62,8 @@ def test_pytest_benchmarks_own_files_are_whole_stored_runs(faulty):
 
 def test_pytest_benchmark_reads_a_stored_run(faulty):
     command = [sys.executable, "-m", "pytest_benchmark", "compare", "run.json"]
-    result = subprocess.run(command, cwd=faulty.folder, capture_output=True, text=True, check=True)
-    assert "rows:15-" in result.stdout
+    result = forking.run(command, cwd=faulty.folder)
+    assert (result.returncode, "rows:15-" in result.stdout) == (0, True)
 
 
 def test_compare_fail(faulty, run_pytest, tmp_path):

@@ -8,6 +8,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from support import forking
 from support.helpers import DATA, ROOT, small_bags
 
 from bagbench import InputError, load_results
@@ -29,7 +30,7 @@ def project(folder):
 
 def run_in(folder, *words, stdout=subprocess.PIPE):
     command = [sys.executable, "-m", "pytest", "benchmarks", "-q", "--sweep=m.toml", "--processes=1", *words]
-    return subprocess.run(command, cwd=folder, text=True, stdout=stdout, stderr=subprocess.STDOUT, timeout=240)
+    return forking.run(command, cwd=folder, stdout=stdout, stderr=subprocess.STDOUT)
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +86,7 @@ def test_a_bug_is_exit_3_without_a_traceback(tmp_path, monkeypatch):
     assert "Traceback" not in result.stdout
 
 
+@pytest.mark.fresh_workers
 def test_a_closed_pipe_is_no_failure_and_loses_no_run(tmp_path):
     reader, writer = os.pipe()
     os.close(reader)

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 
 import pytest
 import yaml
+from support import forking
 from support.helpers import ROOT, planted_build, small_bags
 
 WORKFLOW = yaml.safe_load((ROOT / ".github/workflows/nightly.yml").read_text())
@@ -36,7 +37,7 @@ def checkout(tmp_path):
         "SHARDS": "2",
         "STABLE": sys.executable,
         "NIGHTLY": planted_build(tmp_path / "nightly", "if rows == 11: time.sleep(0.001)"),
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PATH": forking.write_command(tmp_path / "bin"),
         "GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md"),
         "GITHUB_RUN_ID": "1",
         "GITHUB_RUN_ATTEMPT": "1",
@@ -62,7 +63,8 @@ def test_a_night_from_shards_to_report(checkout, tmp_path):
     step = checkout("first")
     for shard in "12":
         step("measure", SHARD=shard)
-    for step_id in ("merge", "fetch", "gate", "summary", "keep"):
+    step("merge", PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")  # The installed command.
+    for step_id in ("fetch", "gate", "summary", "keep"):
         step(step_id, expected=int(step_id == "gate"))
 
     summary, report = (tmp_path / "summary.md").read_text(), tmp_path / "first" / "report"

@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import textwrap
 from contextlib import suppress
 from pathlib import Path
 from unittest import mock
@@ -74,22 +73,12 @@ def test_a_wrong_module_is_named(cli, capfd, words, status, message):
 @pytest.mark.skipif(not torch.distributed.is_available(), reason="This torch has no distributed.")
 def test_both_ranks_finish_when_one_captures_some_steps():
     def start_rank(rank):
-        """A fork of the server has torch loaded already, which saves several seconds."""
-        arguments = [str(PROGRAMS / "ddp.py"), str(rank), str(Path("store").absolute()), "5"]
-        code = textwrap.dedent(f"""
-            import runpy, sys
-            sys.argv = {arguments!r}
-            sys.stdout = open("rank-{rank}.txt", "w")
-            runpy.run_path(sys.argv[0], run_name="__main__")
-        """)
-        process = forking.CONTEXT.Process(target=exec, args=(code, {}))
-        process.start()
-        return process
+        command = [sys.executable, PROGRAMS / "ddp.py", str(rank), Path("store").absolute(), "5"]
+        return forking.Popen(command, stdout=subprocess.PIPE, text=True)
 
     for rank, process in enumerate([start_rank(0), start_rank(1)]):
-        process.join()
-        assert process.exitcode == 0
-        assert Path(f"rank-{rank}.txt").read_text() == f"rank {rank} left the loop at step 11\n"
+        assert process.communicate()[0] == f"rank {rank} left the loop at step 11\n"
+        assert process.returncode == 0
     assert "from 5 calls" in Path("ddp.toml").read_text()
     assert load_sweep("ddp.toml").cases[-1]["phase"] == "step"
 

@@ -1,6 +1,5 @@
 import itertools
 import json
-import multiprocessing
 import sys
 from collections import Counter
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+from support import forking
 from support.helpers import DATA, change_environment, planted, planted_build, simulated_night, small_bags, wait_for
 
 from bagbench.engine.engine import started
@@ -51,7 +51,7 @@ def test_ab_finds_what_was_planted_and_compare_agrees_later(cli, write_sweep, tm
     assert all(2 <= case["processes"] <= 12 for case in document["cases"][:2])
     cli("compare", document["base"]["path"], document["new"]["path"], "--threshold", "100%", "--json", "later.json")
     assert json.loads(Path("later.json").read_text()) == document
-    assert not multiprocessing.active_children()
+    assert not forking.running()
     assert not [child for child in psutil.Process().children() if "boot.py" in " ".join(child.cmdline())]
 
 
