@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 import subprocess
 import sys
@@ -28,6 +29,17 @@ BANDWIDTHS = {}
 def pytest_sessionstart():
     """Where Python is told not to write bytecode, each of the hundreds of workers would compile the package again."""
     compileall.compile_dir(ROOT / "src", quiet=2)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports torch and pandas, whose objects the garbage collector would walk again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_runtest_setup(item):

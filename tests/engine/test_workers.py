@@ -33,8 +33,7 @@ SMALL_AND_LARGE = (
 
 
 @needs_two_cores
-@pytest.mark.parametrize("pin", [True, False])
-@pytest.mark.fresh_workers
+@pytest.mark.parametrize("pin", [pytest.param(True, marks=pytest.mark.fresh_workers), False])
 def test_workers_are_pinned_and_large_blocks_get_their_own(cli, write_sweep, tmp_path, monkeypatch, pin):
     monkeypatch.setenv("PYTHONPATH", planted(tmp_path / "site", NOTE_THE_WORKER)["PYTHONPATH"])
     words = [] if pin else ["--no-pin", "--allocator", "system"]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch._dynamo.utils
+import torch._inductor.config
 from support.caffe2 import assert_agrees, reference_cases, tensors
 from torch._subclasses.fake_tensor import FakeTensorMode
 
@@ -218,6 +219,8 @@ def test_implementations_are_stored_compared_and_set_side_by_side(cli, write_swe
     assert "Did you mean 'impl'?" in cli("report", "run.json", "--by", "imp").stderr
 
 
+# Inductor's probes of the CPU's vector instructions and its pool of compilers would each import torch afresh.
+@torch._inductor.config.patch({"cpp.vec_isa_ok": False, "compile_threads": 1})
 def test_compiling_happens_once_and_before_any_sample():
     earlier = torch._dynamo.utils.counters["stats"]["unique_graphs"]
     operator = build(impl="compile", phase="backward", sparse=False, rows=100, dim=8, bag_size=3, tables=1)

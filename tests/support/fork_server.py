@@ -1,4 +1,4 @@
-"""The server behind forking.py. Its arguments are the descriptor of a listening socket, and the libraries to import.
+"""The server behind forking.py. Its arguments are the descriptor of a listening socket, and the modules to import.
 
 A client sends its three streams and a request, and gets the fork's pid and later its status. If the client goes away
 first, the fork is killed.
@@ -104,7 +104,15 @@ def _become(words, folder, variables, cores):
     sys.orig_argv = [sys.executable, *words]
     path = list(filter(None, variables.get("PYTHONPATH", "").split(os.pathsep)))
     sys.path[:1] = [folder if words[0] in ("-c", "-m") else str(Path(words[0]).parent), *path]
-    if any(Path(place, "sitecustomize.py").exists() for place in path):
+    is_customized = any(Path(place, "sitecustomize.py").exists() for place in path)
+    if words[0].endswith("boot.py") and not is_customized:
+        sys.argv = words
+        del sys.path[0]
+        sys.modules["bagbench.engine.worker.serve"].serve(parent=int(words[1]), role=words[2:])
+    # Any other program imports bagbench itself, after what a test has planted.
+    for name in [name for name in sys.modules if name.partition(".")[0] == "bagbench"]:
+        del sys.modules[name]
+    if is_customized:
         sys.modules.pop("sitecustomize", None)
         importlib.import_module("sitecustomize")
     match words:
@@ -123,8 +131,8 @@ def main():
     listener = socket.socket(fileno=int(sys.argv[1]))
     _await_readable(listener)
     gc.disable()
-    for library in sys.argv[2:]:
-        importlib.import_module(library)
+    for module in sys.argv[2:]:
+        importlib.import_module(module)
     gc.freeze()  # A collection in a fork would otherwise walk, and so copy, all that was imported.
     gc.enable()
     request, streams = _serve(listener)

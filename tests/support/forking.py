@@ -1,8 +1,8 @@
 """Starts Python programs as forks of a server that has imported their libraries, which would take most of their time.
 
-Each is still a process of its own, with its own streams, variables and folder, and imports bagbench itself. It is the
-server's child, and lacks what is fixed when an interpreter starts, such as the allocator's settings. Tests about either
-have the mark `fresh_workers`, or use `subprocess` itself.
+Each is still a process of its own, with its own streams, variables and folder. It is the server's child, and lacks what
+is fixed when an interpreter starts or torch is imported, such as the allocator's settings. Tests about either have the
+mark `fresh_workers`, or start a command through `subprocess`.
 """
 
 import json
@@ -17,9 +17,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 SERVERS = "BAGBENCH_TEST_SERVERS"  # The variable names the folder of the servers' sockets. Without it, nothing forks.
-LIBRARIES = {
-    "workers": ["numpy.random", "torch", "torch._dynamo"],
-    "commands": ["click", "jinja2", "pandas", "pytest", "rich.console", "rich.table", "scipy.special"],
+MODULES = {
+    "workers": [
+        *("numpy.random", "torch", "torch._dynamo"),
+        *(f"bagbench.engine.worker.{name}" for name in ("serve", "supervisor")),
+        *(f"bagbench.suites.embeddings.{name}" for name in ("suite", "auditing.auditor", "timed.one_table")),
+    ],
+    "commands": ["click", "filelock", "jinja2", "pandas", "psutil", "pytest", "rich.table", "scipy.special"],
 }
 _COMMANDS = (["-m", "bagbench"], ["-m", "pytest"], ["-m", "pytest_benchmark"])
 _PLANTED_BUILD = re.compile(rf'#!/bin/sh\nPYTHONPATH="(.*)" exec "{re.escape(sys.executable)}" "\$@"\n')
@@ -31,11 +35,11 @@ _server_pids = []
 def servers():
     """Yield the value for SERVERS. A server ends when its input closes, and imports nothing until it is first asked."""
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        for name, libraries in LIBRARIES.items():
+        for name, modules in MODULES.items():
             with socket.socket(socket.AF_UNIX) as listener:
                 listener.bind(f"{folder}/{name}")
                 listener.listen()
-                command = [sys.executable, _SERVER, str(listener.fileno()), *libraries]
+                command = [sys.executable, _SERVER, str(listener.fileno()), *modules]
                 server = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
             _server_pids.append(stack.enter_context(server).pid)
         yield folder

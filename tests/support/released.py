@@ -11,7 +11,6 @@ import json
 import os
 import platform
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -25,6 +24,7 @@ from click.testing import CliRunner
 import bagbench
 from bagbench import plugin
 from bagbench.cli import main
+from support import forking
 
 VERDICT_FILES = "--json {0}.json --csv {0}.csv --junit {0}.xml"
 # Commands that make files from other stored files, and measure nothing.
@@ -103,7 +103,9 @@ def listed_ids(sweep):
 
 def run_pytest(checkout, *words):
     command = [sys.executable, "-m", "pytest", "benchmarks", "-p", "no:cacheprovider", *map(str, words)]
-    return subprocess.run(command, cwd=checkout, text=True, capture_output=True, check=True, timeout=240).stdout
+    done = forking.run(command, cwd=checkout)
+    done.check_returncode()
+    return done.stdout
 
 
 def node_ids(checkout, sweep):
@@ -129,7 +131,7 @@ def call(line):
 
 
 def _record_measurements(checkout):
-    from helpers import planted_build
+    from support.helpers import planted_build
 
     # The second build wraps the kernel, and calls it twice more for one case.
     slow = planted_build(Path("slow").absolute(), "rows == 11 and (real(), real())")

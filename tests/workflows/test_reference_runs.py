@@ -1,11 +1,11 @@
 import json
-import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from support import forking
 from support.helpers import planted_build, small_bags
 from support.referenced import CASES, night, slow, stored
 
@@ -36,8 +36,8 @@ def test_a_run_takes_turns_with_its_reference_and_stays_a_file_of_the_build_unde
     frame = load_results("run.json")
     assert frame["status"].tolist() == ["measured"] * 2 and frame["reference_median"].notna().tolist() == [True, False]
     assert frame["median"][0] > 5e-4 > frame["reference_median"][0]
-    table = subprocess.run([sys.executable, "-m", "pytest_benchmark", "compare", "run.json"], capture_output=True)
-    assert table.stdout.count(b"test_embedding_bag[") == 2
+    table = forking.run([sys.executable, "-m", "pytest_benchmark", "compare", "run.json"])
+    assert table.stdout.count("test_embedding_bag[") == 2
 
 
 def test_pytest_takes_a_reference_too(run_pytest, write_sweep, tmp_path):
