@@ -199,9 +199,9 @@ def test_two_gpus_exchange_through_nccl(cli):
     assert load_results("run.json")[["status", "judged_on"]].values.tolist() == [["measured", "wall"]] * 3
 
 
-# A step would cost each fresh worker the import of torch's optimizers, so the forks take it.
+# A step would cost each fresh worker the import of torch's optimizers, so only the forks take it.
 @pytest.mark.parametrize(
-    ("shares_store", "phase"), [pytest.param(True, "forward", marks=pytest.mark.fresh_workers), (False, "step")]
+    ("shares_store", "phase"), [(True, "step"), pytest.param(False, "forward", marks=pytest.mark.fresh_workers)]
 )
 def test_two_torchrun_agents_measure_the_cases_of_their_world_size(cli, tmp_path, shares_store, phase):
     with socket.socket() as probe:

@@ -438,10 +438,9 @@ def test_ab_fails_a_kernel_that_always_returns_its_first_output(cli, tmp_path):
     assert (result.exit_code, "3 failed" in result.stdout) == (1, True)
 
 
+@pytest.mark.fresh_workers
 def test_a_broken_compiler_fails_and_is_named(cli, tmp_path, monkeypatch):
-    """torch reads CXX on import, which a forked worker has behind it."""
-    (tmp_path / "sitecustomize.py").write_text("from torch._inductor import config; config.cpp.cxx = ('/bin/false',)")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("CXX", "/bin/false")
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
     exit_code, by_impl = outcomes(cli, "eager-compile.toml", "impl")
     assert (exit_code, by_impl["status"].to_dict()) == (1, {"eager": "measured", "compile": "failed"})

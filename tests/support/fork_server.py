@@ -46,14 +46,15 @@ def _report_ended(clients):
 
 def _serve(listener):
     """Return only in a fork, with its request and its streams."""
-    woken, waker = socket.socketpair()
+    woken, waker = socket.socketpair()  # The end of a fork makes `woken` readable.
     waker.setblocking(False)
     signal.set_wakeup_fd(waker.fileno())
     signal.signal(signal.SIGCHLD, lambda *_: None)
     clients = {}
     while True:
         readable = _await_readable(listener, woken, *clients.values())
-        for pid in [pid for pid, client in clients.items() if client in readable]:
+        abandoned_pids = [pid for pid, client in clients.items() if client in readable]
+        for pid in abandoned_pids:
             os.kill(pid, signal.SIGKILL)
             clients.pop(pid).close()
         if woken in readable:
@@ -93,22 +94,27 @@ def _take_streams(streams):
         setattr(sys, f"__{name}__", new)
 
 
-def _become(words, folder, variables, cores):
-    """Do what `python WORDS` does."""
+def _take_surroundings(folder, variables, cores):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(variables)
     os.sched_setaffinity(0, cores)
     tempfile.tempdir = None
     subprocess.Popen = forking.WorkersPopen
+
+
+def _run_program(words):
+    """Do what `python WORDS` does."""
     sys.orig_argv = [sys.executable, *words]
-    path = list(filter(None, variables.get("PYTHONPATH", "").split(os.pathsep)))
-    sys.path[:1] = [folder if words[0] in ("-c", "-m") else str(Path(words[0]).parent), *path]
+    path = list(filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
     is_customized = any(Path(place, "sitecustomize.py").exists() for place in path)
-    if words[0].endswith("boot.py") and not is_customized:
+    sys.path[:1] = path
+    if words[0].endswith("boot.py") and not is_customized:  # A plain worker keeps the server's bagbench.
+        from bagbench.engine.worker.serve import serve
+
         sys.argv = words
-        del sys.path[0]
-        sys.modules["bagbench.engine.worker.serve"].serve(parent=int(words[1]), role=words[2:])
+        serve(parent=int(words[1]), role=words[2:])  # `serve` ends the process.
+    sys.path.insert(0, str(Path.cwd() if words[0] in ("-c", "-m") else Path(words[0]).parent))
     # Any other program imports bagbench itself, after what a test has planted.
     for name in [name for name in sys.modules if name.partition(".")[0] == "bagbench"]:
         del sys.modules[name]
@@ -137,7 +143,8 @@ def main():
     gc.enable()
     request, streams = _serve(listener)
     _take_streams(streams)
-    _become(**request)
+    _take_surroundings(request["folder"], request["variables"], request["cores"])
+    _run_program(request["words"])
 
 
 if __name__ == "__main__":

@@ -3,8 +3,12 @@
 Each is still a process of its own, with its own streams, variables and folder. It is the server's child, and lacks what
 is fixed when an interpreter starts or torch is imported, such as the allocator's settings. Tests about either have the
 mark `fresh_workers`, or start a command through `subprocess`.
+
+A test calls `run` or `Popen` to fork a command. Workers fork unasked, since conftest.py puts `WorkersPopen` in
+the place of `subprocess.Popen`.
 """
 
+import inspect
 import json
 import os
 import re
@@ -15,9 +19,10 @@ import sys
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 SERVERS = "BAGBENCH_TEST_SERVERS"  # The variable names the folder of the servers' sockets. Without it, nothing forks.
-MODULES = {
+MODULES = {  # Each server, and what it imports. A command's server has no torch, as the command has none.
     "workers": [
         *("numpy.random", "torch", "torch._dynamo"),
         *(f"bagbench.engine.worker.{name}" for name in ("serve", "supervisor")),
@@ -63,33 +68,54 @@ def _variables_of_build(python):
 
 
 class Popen(subprocess.Popen):
-    """Only the making of the process and the wait for it are replaced. Other programs than Python start as usual."""
+    """Overrides the three private methods in which Popen makes a process and waits for it, and inherits the rest.
+
+    A program that is not Python, or that needs options which a fork does not get, starts as usual.
+    """
 
     _server = None
 
     def _may_fork(self, words):
         return True
 
-    def _execute_child(self, *arguments):
-        command, _, _, _, _, folder, variables, _, _, is_shell, *ends = arguments[:16]
-        python, *words = [None] if is_shell or isinstance(command, str) else map(str, command)
-        may_fork = SERVERS in os.environ and words and self._may_fork(words)
-        if not may_fork or (added := _variables_of_build(python)) is None:
-            super()._execute_child(*arguments)
-            return
-        request = {
+    def _request_for(self, options):
+        """Return what the server needs to know, or None if the program must start as usual."""
+        if SERVERS not in os.environ or isinstance(options.args, str):
+            return None
+        if options.shell or options.preexec_fn or options.pass_fds or options.start_new_session:
+            return None
+        python, *words = map(str, options.args)
+        if not words or not self._may_fork(words):
+            return None
+        added = _variables_of_build(python)
+        if added is None:
+            return None
+        variables = os.environ if options.env is None else options.env
+        return {
             "words": words,
-            "folder": str(Path(folder or ".").absolute()),
-            "variables": {**(os.environ if variables is None else variables), **added},
+            "folder": str(Path(options.cwd or ".").absolute()),
+            "variables": {**variables, **added},
             "cores": list(os.sched_getaffinity(0)),
         }
-        its_input, _, _, its_output, _, its_errors = ends
-        streams = [number if end == -1 else end for number, end in enumerate([its_input, its_output, its_errors])]
+
+    def _execute_child(self, *arguments):
+        usual_start = super()._execute_child
+        options = SimpleNamespace(**inspect.signature(usual_start).bind(*arguments).arguments)
+        request = self._request_for(options)
+        if request is None:
+            usual_start(*arguments)
+            return
+        # Popen has made a pipe for each stream that is redirected, and marks the others with -1.
+        its_ends = [options.p2cread, options.c2pwrite, options.errwrite]
+        streams = [number if end == -1 else end for number, end in enumerate(its_ends)]
+        server_name = "commands" if request["words"][:2] in _COMMANDS else "workers"
         self._server = socket.socket(socket.AF_UNIX)
-        self._server.connect(f"{os.environ[SERVERS]}/{'commands' if words[:2] in _COMMANDS else 'workers'}")
+        self._server.connect(f"{os.environ[SERVERS]}/{server_name}")
         socket.send_fds(self._server, [b" "], streams)
         self._server.sendall(json.dumps(request).encode() + b"\n")
-        self._close_pipe_fds(*ends)
+        self._close_pipe_fds(
+            options.p2cread, options.p2cwrite, options.c2pread, options.c2pwrite, options.errread, options.errwrite
+        )
         self.pid = self._receive_number()
 
     def _receive_number(self):

@@ -83,6 +83,7 @@ def test_a_crash_and_a_hang_cost_only_their_cases(check, monkeypatch):
     assert (result.exit_code, len(findings)) == (1, 2)
 
 
+@pytest.mark.fresh_workers
 def test_the_manuals_kernel_passes_and_what_it_declines_is_listed(check):
     Path("mine.py").write_text(EXAMPLES["mine.py"])
     result, findings = check("impl=mine.py:my_bag", free=["mode", "dtype", "phase", "input_2d", "per_sample_weights"])

@@ -25,6 +25,7 @@ if frame and rows == 10 and frame is not getattr(sys, "last_request", None):
 """
 
 
+@pytest.mark.fresh_workers
 def test_a_run_takes_turns_with_its_reference_and_stays_a_file_of_the_build_under_test(cli, write_sweep, tmp_path):
     build = planted_build(tmp_path / "new", NOTE_EACH_SAMPLE.format("n") + "time.sleep(0.0005)")
     broken = NOTE_EACH_SAMPLE.format("r") + "if rows == 11: return real() * 0"
