@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 import subprocess
 import sys
@@ -30,6 +31,17 @@ def pytest_sessionstart():
     compileall.compile_dir(ROOT / "src", quiet=2)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports torch and pandas, whose objects the garbage collector would walk again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda"):
         import torch
@@ -55,15 +67,21 @@ def own_extensions_folder(tmp_path_factory):
         yield
 
 
-@pytest.fixture(scope="session")
-def fork_server(outside_xdist):
-    forking.start_server()
+@pytest.fixture(scope="session", autouse=True)
+def forked_workers(outside_xdist, own_extensions_folder):
+    if sys.platform != "linux":
+        yield
+        return
+    with forking.servers() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv(forking.SERVERS, folder)
+        patch.setattr(subprocess, "Popen", forking.WorkersPopen)
+        yield
 
 
 @pytest.fixture(autouse=True)
-def forked_workers(request, monkeypatch, fork_server):
-    if sys.platform == "linux" and not any(map(request.node.get_closest_marker, ("fresh_workers", "cuda"))):
-        monkeypatch.setattr("bagbench.engine.process.subprocess", forking.SUBPROCESS)
+def fresh_workers(request, monkeypatch):
+    if any(map(request.node.get_closest_marker, ("fresh_workers", "cuda"))):
+        monkeypatch.delenv(forking.SERVERS, raising=False)
 
 
 @pytest.fixture(autouse=True)
@@ -118,7 +136,6 @@ def cli(tmp_path, monkeypatch):
 def run_pytest():
     def run(*words, env=None):
         command = [sys.executable, "-m", "pytest", "benchmarks", "-p", "no:cacheprovider", *map(str, words)]
-        environment = {**os.environ, **(env or {})}
-        return subprocess.run(command, cwd=ROOT, env=environment, text=True, capture_output=True, timeout=240)
+        return forking.run(command, cwd=ROOT, env={**os.environ, **(env or {})})
 
     return run

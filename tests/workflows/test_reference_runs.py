@@ -1,11 +1,11 @@
 import json
-import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from support import forking
 from support.helpers import planted_build, small_bags
 from support.referenced import CASES, night, slow, stored
 
@@ -25,6 +25,7 @@ if frame and rows == 10 and frame is not getattr(sys, "last_request", None):
 """
 
 
+@pytest.mark.fresh_workers
 def test_a_run_takes_turns_with_its_reference_and_stays_a_file_of_the_build_under_test(cli, write_sweep, tmp_path):
     build = planted_build(tmp_path / "new", NOTE_EACH_SAMPLE.format("n") + "time.sleep(0.0005)")
     broken = NOTE_EACH_SAMPLE.format("r") + "if rows == 11: return real() * 0"
@@ -36,8 +37,8 @@ def test_a_run_takes_turns_with_its_reference_and_stays_a_file_of_the_build_unde
     frame = load_results("run.json")
     assert frame["status"].tolist() == ["measured"] * 2 and frame["reference_median"].notna().tolist() == [True, False]
     assert frame["median"][0] > 5e-4 > frame["reference_median"][0]
-    table = subprocess.run([sys.executable, "-m", "pytest_benchmark", "compare", "run.json"], capture_output=True)
-    assert table.stdout.count(b"test_embedding_bag[") == 2
+    table = forking.run([sys.executable, "-m", "pytest_benchmark", "compare", "run.json"])
+    assert table.stdout.count("test_embedding_bag[") == 2
 
 
 def test_pytest_takes_a_reference_too(run_pytest, write_sweep, tmp_path):
