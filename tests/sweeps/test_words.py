@@ -89,6 +89,13 @@ def test_a_wrong_call_is_refused_before_measuring(call, message):
         call()
 
 
+def test_one_size_of_a_shape_may_be_left_open(cli):
+    listed = cli("list", "embedding", "ids_shape=[4,-1]", "lookups=24").stdout
+    assert listed == cli("list", "embedding", "ids_shape=[4,6]").stdout != ""
+    assert cli("list", "embedding", "ids_shape=[4,-1]", "lookups=25").exit_code == 2
+    assert cli("list", "embedding", "ids_shape=[-1,-1]").exit_code == 2
+
+
 @pytest.mark.parametrize("typed", ["[8,32],[4,4]", "[[8,32],[4,4]]"])
 def test_lists_may_be_typed_as_in_a_sweep_file(cli, typed):
     ids = cli("list", "embedding", f"ids_shape={typed}").stdout.split()

@@ -15,10 +15,10 @@ from bagbench.model.case import Case
 from bagbench.model.metric import PEAK_MEMORY
 from bagbench.model.operator import Footprint
 
-_ONE_QUESTION = 8  # So few cases are all meant to be compared with each other, whatever they differ in.
+_CASES_OF_ONE_QUESTION = 8  # So few cases are all meant to be compared with each other, whatever they differ in.
 _MOST_MEMBERS = 24  # One round of turns then still takes well under a second, in which a machine changes little.
 _MOST_WORKERS = 4  # Each further worker adds an import of torch to every pass.
-_SHARE_OF_MEMORY = 2  # A family must fit in memory this many times, since alternation is not worth a risk.
+_TIMES_IN_MEMORY = 2  # A family must fit in memory this many times, since alternation is not worth a risk.
 
 
 def _family_key(case: Case) -> tuple[object, ...]:
@@ -53,7 +53,9 @@ def _footprint(subject: Subject) -> Footprint | None:
     peak = subject.outcome.exact.get(PEAK_MEMORY.name)
     if not subject.case.code:
         return known
-    return None if peak is None else Footprint(int(peak), 0, known.host if known else 0, 0)
+    if peak is None:
+        return None
+    return Footprint(resident=int(peak), per_call=0, host=known.host if known else 0, largest_block=0)
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class _Room:
         gpu_free = min(self.on_gpus.free_bytes.get(tuple(member.case.devices), 0) for member in members)
         gpu_free = capacity.left_beside_contexts(gpu_free, case, workers)
         together = Footprint.together(footprints)
-        return not capacity.why_too_large(case, together, self.free_memory, gpu_free, _SHARE_OF_MEMORY, self.allocator)
+        return not capacity.why_too_large(case, together, self.free_memory, gpu_free, _TIMES_IN_MEMORY, self.allocator)
 
     def split(self, subjects: Sequence[Subject]) -> Iterator[list[Subject]]:
         """Split the cases where they do not all fit. Neighbours in a sweep differ least, so they stay together."""
@@ -87,6 +89,7 @@ class _Room:
 
 
 def _family(members: list[Subject]) -> Group:
+    """Give each member its slot, its worker and the family's name."""
     name = hashlib.sha256(" ".join(subject.case.id for subject in members).encode()).hexdigest()[:8]
     for slot, (subject, worker_key) in enumerate(zip(members, _worker_keys(members), strict=True)):
         subject.slot = slot
@@ -100,17 +103,17 @@ def regroup(plan: Plan, sides: Sequence[Group], gpu_room: GpuRoom) -> Sequence[G
     live = [subject for group in sides for subject in group.live]
     if plan.grouping is Grouping.SIDES or not live:
         return sides
-    related = defaultdict(list)
+    related: dict[object, list[Subject]] = defaultdict(list)
     if plan.grouping is Grouping.FAMILIES:
         most_members: float = _MOST_MEMBERS
         for subject in live:
-            key = _family_key(subject.case) if len(live) > _ONE_QUESTION else ()
+            key = _family_key(subject.case) if len(live) > _CASES_OF_ONE_QUESTION else ()
             related[subject.case.on_cuda, key].append(subject)
-    else:
+    else:  # All cases take turns together, as far as they fit.
         most_members = math.inf
         large_blocks = any(subject.worker_key.large_blocks for subject in live)
         for subject in live:  # Cases that will be compared with each other need one allocator.
             subject.worker_key = subject.worker_key._replace(large_blocks=large_blocks)
-            related[False, ()].append(subject)
+            related["all"].append(subject)
     room = _Room(host.free_memory(), gpu_room, plan.settings.allocator, most_members)
     return [_family(members) for subjects in related.values() for members in room.split(subjects)]

@@ -28,7 +28,7 @@ _LONGEST_BOOT_SECONDS = 60.0  # Python starts in a fraction of a second, unless 
 
 
 class CaseError(Exception):
-    """The current case cannot go on, on this side."""
+    """The current case cannot go on in this worker's build. The other side of a comparison may."""
 
     def __init__(self, status: Status, reason: str, is_in_code: bool = False) -> None:
         super().__init__(reason)
@@ -42,6 +42,7 @@ class WorkerKilled(CaseError):
 
 
 def _listen(output: IO[bytes], replies: "queue.SimpleQueue[bytes | None]", tied: threading.Event) -> None:
+    """Queue a worker's replies. The worker is tied once it has arranged to die with its parent."""
     mark = REPLY_MARK.encode()
     with output as lines:
         for line in lines:

@@ -29,7 +29,7 @@ class InstructionCount(NamedTuple):
 
 
 def _place(part: Contribution) -> str:
-    if part.kind is PartKind.FUNCTION:
+    if part.kind is PartKind.FUNCTION:  # Its name is "function (file)", and gains the line.
         return f"{part.name.removesuffix(')')}:{part.new_line or part.base_line})"
     return _PREFIXES.get(part.kind, "") + part.name[:LONGEST_NAME]
 
@@ -69,6 +69,7 @@ def _calls(part: Contribution) -> str:
 
 
 def _row(part: Contribution) -> list[str]:
+    """A change within the noise gets a question mark. A part whose calls were not counted is never absent."""
     mark = "" if part.is_clear else "?"
     return [
         _place(part),
@@ -81,6 +82,7 @@ def _row(part: Contribution) -> list[str]:
 
 
 def time_table(title: str, parts: Sequence[Contribution], names: tuple[str, str]) -> Grid:
+    """The time outside every operator is always shown, beside the largest changes."""
     largest = sorted(parts, key=lambda part: (part.kind is not PartKind.OUTSIDE, -abs(part.increase)))
     rows = [_row(part) for part in parts if part in largest[:ROWS_SHOWN]]
     if rest := largest[ROWS_SHOWN:]:
@@ -109,7 +111,7 @@ def count_table(base: Counts, new: Counts, names: tuple[str, str], timed_capabil
     yield Grid("Instructions per call, in each function itself", ["where"], [*names, "change"], rows)
     counted_capability = " and ".join(dict.fromkeys([base.cpu_capability, new.cpu_capability]))
     sentence = f"torch's {counted_capability} kernels were counted"
-    if counted_capability != timed_capability:
+    if timed_capability and counted_capability != timed_capability:
         sentence += f", while its {timed_capability} ones were timed"
     yield ""
     yield f"{sentence}. The verdict does not use the counts."

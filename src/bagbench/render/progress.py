@@ -19,8 +19,8 @@ def _clock(seconds: float) -> str:
 class ProgressBar:
     """The bar is drawn only when told, between measurements, since a refreshing thread would compete with them."""
 
-    def __init__(self, first_line: float = 5.0) -> None:
-        """`first_line` is how many seconds a log stays quiet."""
+    def __init__(self, quiet_seconds: float = 5.0) -> None:
+        """A log gets its first line only after `quiet_seconds`."""
         self._console = Console(stderr=True, markup=False, highlight=False)
         columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[status]}")
         self._bar = Progress(
@@ -30,7 +30,7 @@ class ProgressBar:
         self._started = time.monotonic()
         self._activity = ""
         self._activity_started = self._started
-        self._next_draw = self._started + (0 if self._console.is_terminal else first_line)
+        self._next_draw = self._started + (0 if self._console.is_terminal else quiet_seconds)
 
     def __enter__(self) -> "ProgressBar":
         if self._console.is_terminal:
@@ -49,10 +49,10 @@ class ProgressBar:
         now = time.monotonic()
         if now < self._next_draw:
             return
-        activity, left, bound = progress()
+        activity, left, qualifier = progress()
         elapsed = now - self._started
         left = max(left, 0.0)
-        status = f"{bound} {_clock(left)} left"
+        status = f"{qualifier} {_clock(left)} left"
         if self._console.is_terminal:
             done = elapsed / (elapsed + left)
             self._bar.update(self._task, description=activity, completed=done, status=status, refresh=True)
@@ -62,7 +62,7 @@ class ProgressBar:
 
     def advance(self, activity: str, done: float) -> None:
         """Show work whose finished share is known. Each new activity is extrapolated from its own start."""
-        if activity != self._activity:
+        if activity != self._activity:  # One report gives no speed yet, so nothing is drawn.
             if self._activity:  # The first activity began with the bar.
                 self._activity_started = time.monotonic()
             self._activity = activity

@@ -12,7 +12,7 @@ from bagbench.model.parameters import Point
 from bagbench.search.cliffs import Twin, nearest_twin, twins_of
 from bagbench.search.probing import ChangeProbe, Knowledge
 from bagbench.search.terms import Term, all_hold
-from bagbench.search.terrain import UNOPPOSED, Ground, Opponent, Reading, Spot, Terrain
+from bagbench.search.terrain import Ground, Opponent, Reading, Spot, Terrain
 from bagbench.search.time_tracing import Tracing, find_condition, shrunk
 
 # All are choices.
@@ -59,6 +59,15 @@ class TimeLead:
 
     def contains(self, point: Point) -> bool:
         return self._meets(self.tracing.terms, point)
+
+    def extends(self, other: "TimeLead") -> bool:
+        """Tell whether this is the other's change with a moved bound, as empty bags move that of a length."""
+        terms = other.tracing.terms
+        if other.ground is not self.ground or abs(self.tracing.effect - other.tracing.effect) > _MARGIN:
+            return False
+        has_its_axes = {term.quantity for term in terms} <= {term.quantity for term in self.tracing.terms}
+        of_listed_axes = [term for term in terms if not self.ground.space.is_size(term.quantity.factors[0])]
+        return has_its_axes and len(of_listed_axes) > 1 and all_hold(of_listed_axes, self.tracing.simplest)
 
     def effect_at(self, point: Point, base_seconds: float) -> float:
         tracing = self.tracing
@@ -183,7 +192,9 @@ class LeadSearch:
             is_comparable = (
                 other.is_reported and other.direction == lead.direction and (other.ground is lead.ground or clauses)
             )
-            if is_comparable and [term.clause for term in other.tracing.firm_terms] == clauses:
+            if not is_comparable:
+                continue
+            if [term.clause for term in other.tracing.firm_terms] == clauses or lead.extends(other):
                 return other
         return None
 
@@ -204,7 +215,7 @@ class LeadSearch:
             probe = probe.against(opponent)
         find_condition(probe, tracing, min(deadline, probe.now() + _LONGEST_TRACE))
         reading = probe.reading(tracing.simplest)
-        if reading is None or reading == UNOPPOSED:
+        if reading is None or suspect.direction * reading.change < _ODD_FROM * self._threshold:
             return
         tracing.effect = abs(reading.change)
         lead = TimeLead(ground, opponent, suspect.direction, tracing)

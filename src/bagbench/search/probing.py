@@ -12,6 +12,7 @@ from bagbench.search.terrain import UNOPPOSED, Ground, Opponent, Reading, Spot, 
 _LEAST_BAR = 0.75  # The bar is at least this share of the threshold, so that a change near the threshold is traced too.
 _DOUBT = 0.5  # A reading within this share of the bar is taken again.
 _MOST_READINGS = 3
+_FRESH_READINGS = 2
 _HIGHEST_BAR = math.log(2)
 
 
@@ -79,8 +80,13 @@ class ChangeProbe:
             return None
         return Reading(*map(statistics.median, zip(*filter(None, readings), strict=True)))
 
-    def passes_check(self, point: Point) -> bool:
-        return self._terrain.read(Spot(self.ground, point), self._opponent) is not None
+    def shows_in_fresh_processes(self, point: Point) -> bool:
+        """Shrinking keeps the points whose readings were high, so some reach its end by luck. New readings tell."""
+        for _ in range(_FRESH_READINGS):
+            reading = self._terrain.read(Spot(self.ground, point), self._opponent, in_fresh_process=True)
+            if reading is None or self._effect_of(point, reading) < self.bar:
+                return False
+        return True
 
     def _is_in_doubt(self, point: Point, readings: list[Reading | None]) -> bool:
         distances = [self._effect_of(point, reading) - self.bar for reading in readings if reading]

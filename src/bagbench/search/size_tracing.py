@@ -7,7 +7,7 @@ from dataclasses import replace
 from bagbench.model.finding import Curve
 from bagbench.model.parameters import Point
 from bagbench.search.probing import ChangeProbe
-from bagbench.search.space import device_bytes
+from bagbench.search.space import touched_bytes
 from bagbench.search.terms import Bound, SizeRange, fit_range
 from bagbench.search.terrain import MEDIUM_BYTES, UNOPPOSED
 
@@ -29,7 +29,7 @@ class SizeTrace:
         self._start_size: int = probe.ground.start[name]
         case = self._space.valid_case(point)
         assert case
-        self._most_bytes = max(MEDIUM_BYTES, 5 * device_bytes(case) // 2)
+        self._most_bytes = max(MEDIUM_BYTES, 5 * touched_bytes(case) // 2)
         self._shows: dict[int, bool] = {self._size: True}
 
     def _at(self, size: int) -> Point:

@@ -29,9 +29,10 @@ def boundaries(values: Sequence[Value]) -> list[Value]:
     return [*sorted(value for value in candidates if value in values)]
 
 
-def device_bytes(case: Case) -> int:
+def touched_bytes(case: Case) -> int:
+    """A row counts each time that it is read, since a screening's time grows with that too."""
     footprint = case.benchmark.footprint(case)
-    return footprint.resident + footprint.per_call if footprint else 0
+    return footprint.resident + footprint.per_call + footprint.rows_read if footprint else 0
 
 
 class CaseSpace:
@@ -57,7 +58,7 @@ class CaseSpace:
         held_cases = [make(self.plain | {name: value}) for name, values in held.items() for value in values]
         valid_cases = [case for case in held_cases if not benchmark.why_invalid(case)]
         self._least_room = _ROOM_BESIDE_PLAIN * max((case.estimated_bytes for case in valid_cases), default=0)
-        self._least_device_bytes = _ROOM_BESIDE_PLAIN * max(map(device_bytes, valid_cases), default=0)
+        self._least_touched_bytes = _ROOM_BESIDE_PLAIN * max(map(touched_bytes, valid_cases), default=0)
         self._most_bytes = most_bytes
 
     def is_size(self, name: str) -> bool:
@@ -86,10 +87,10 @@ class CaseSpace:
             return None
         return case
 
-    def is_within(self, point: Point, most_device_bytes: int) -> bool:
+    def is_within(self, point: Point, most_touched_bytes: int) -> bool:
         """Tell whether the point is a case whose calls touch no more than this. Its check is left out."""
         case = self.case(point)
-        return case is not None and device_bytes(case) <= max(most_device_bytes, self._least_device_bytes)
+        return case is not None and touched_bytes(case) <= max(most_touched_bytes, self._least_touched_bytes)
 
     def with_room_for(self, case: Case) -> "CaseSpace":
         roomier = copy.copy(self)

@@ -16,6 +16,7 @@ from bagbench.search.terms import Quantity, SizeRange, Term
 _CLEARER = 1.5
 _MUCH_LONGER = 1.7  # A change can drown in a call that takes this many times as long, and so seem to be gone.
 _TRADE = 4
+_MOST_TERMS = 7  # A cause seldom has more. Beyond them, the readings are mostly noise.
 
 
 @dataclass
@@ -136,7 +137,7 @@ class _Tracer:
             return not self._is_changed(name), not self._space.is_size(name), not self._space.is_main(name)
 
         for name in sorted(self._space.varied, key=urgency):
-            if self._probe.now() < deadline:
+            if self._probe.now() < deadline and len(self._tracing.terms) < _MOST_TERMS:
                 vary = self.vary_size if self._space.is_size(name) else self.vary_listed
                 vary(name)
                 continue
@@ -173,7 +174,7 @@ def shrunk(probe: ChangeProbe, point: Point) -> Tracing | None:
         probe.aim_at(clearest, probe.effect(clearest, at_least=2) or 0.0)
         simplest = shrink(clearest, start, probe.surely_shows)
     effect = probe.effect(simplest, at_least=3)
-    if effect is None or effect < probe.bar or not probe.passes_check(simplest):
+    if effect is None or effect < probe.bar or not probe.shows_in_fresh_processes(simplest):
         return None
     probe.aim_at(simplest, effect)
     return Tracing(simplest, effect)

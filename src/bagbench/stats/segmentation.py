@@ -12,15 +12,16 @@ def segment(values: Floats, penalty: float) -> list[range]:
     points and most histories have none.
     """
     count = len(values)
-    sums = np.concatenate([[0.0], np.cumsum(values - values[:1])])
+    near_zero = values - values[:1]  # Large sums would lose digits.
+    sums = np.concatenate([[0.0], np.cumsum(near_zero)])
     inverse_lengths = 1 / np.arange(count, 0, -1)
     # A segment's mean removes its sum squared over its length from the error, so the best cut removes the most.
-    best = np.zeros(count + 1)
+    most_removed = np.zeros(count + 1)  # For each length of a prefix, with the penalties paid.
     starts = [0] * (count + 1)
     for stop in range(1, count + 1):
-        removed = best[:stop] + (sums[stop] - sums[:stop]) ** 2 * inverse_lengths[count - stop :]
+        removed = most_removed[:stop] + (sums[stop] - sums[:stop]) ** 2 * inverse_lengths[count - stop :]
         starts[stop] = int(removed.argmax())
-        best[stop] = removed[starts[stop]] - penalty
+        most_removed[stop] = removed[starts[stop]] - penalty
     segments = []
     stop = count
     while stop:

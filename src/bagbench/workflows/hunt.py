@@ -45,7 +45,7 @@ _SECONDS_TO_FINISH = 2.0  # Starting Python and writing the reports are part of 
 _STARTS_IN_A_CONFIRMATION = 3  # Two pairs of processes are the fewest, and a third decides most other cases.
 _SECONDS_FOR_A_CANDIDATE = 0.6
 _MOST_SHARE_TO_CONFIRM = 0.35
-_SEARCH_FOR_EACH_CONFIRMATION = 6  # Before the end, a confirmation waits for this many times its own length.
+_SEARCH_FOR_EACH_CONFIRMATION = 9  # Before the end, a confirmation waits for this many times its own length.
 _SCREENINGS_IN_A_FORK = 300  # A fork keeps the memory that it has freed, so it is replaced from time to time.
 
 

@@ -36,8 +36,9 @@ def run_sweep(request: RunRequest) -> Run:
     elif request.folder:
         ensure_writable(request.folder / "run.json")
     warn(sweep.warnings())
-    ask_about_machine()
+    ask_about_machine()  # The answer is ready by the time that the run is recorded.
     settings = request.settings.completed(sweep.processes)
+    # Each pass gives every case one more process. A sweep's number is only a start, while the user's is final.
     may_add_passes = request.settings.processes is None
     if request.references and may_add_passes and not sweep.processes:
         settings = replace(settings, processes=_PROCESSES_WITH_REFERENCE)
@@ -57,7 +58,7 @@ def run_sweep(request: RunRequest) -> Run:
 
 
 def require_something_measured(run: Run, sweep: Sweep) -> None:
-    """Refuse a run that timed nothing, or nothing on a device that the sweep requires."""
+    """Refuse a run in which no case ran, or none on a device that the sweep requires."""
     # A case that found its GPU full or taken is missing evidence, and no mistake in the call.
     lacking_gpu = [outcome for outcome in run.outcomes.values() if outcome.lacked_gpu]
     tried = {outcome.case["device"] for outcome in run.having("measured") + run.having("failed") + lacking_gpu}

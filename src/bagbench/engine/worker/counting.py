@@ -8,7 +8,7 @@ from bagbench.model.operator import Call
 
 
 def _instrument(vgdb: str, state: str) -> None:
-    """Valgrind looks for commands only while its program runs, so this must not block."""
+    """Valgrind looks for commands only while its program runs, so the wait must spin, and not sleep."""
     command = subprocess.Popen([vgdb, f"--pid={os.getpid()}", "instrumentation", state], stdout=subprocess.DEVNULL)
     while command.poll() is None:
         pass
@@ -21,8 +21,8 @@ def count(vgdb: str, warm_up: Sequence[Call], calls: Sequence[Call]) -> None:
     _instrument(vgdb, "on")
     for call in warm_up:
         call()
-    os.getpgrp()
+    os.getpgrp()  # The count starts here.
     for call in calls:
         call()
-    os.getsid(0)
+    os.getsid(0)  # The count ends here.
     _instrument(vgdb, "off")

@@ -44,6 +44,12 @@ def whole_layer(case: Spec) -> Any:
     return ManyTables(case)
 
 
+def _filled(shape: tuple[int, ...], count: int) -> tuple[int, ...]:
+    """As in torch's `view`, an extent of -1 takes what the others leave. A remainder makes the case invalid."""
+    rest = max(count // abs(math.prod(shape)), 1)
+    return tuple(rest if extent == -1 else extent for extent in shape)
+
+
 class TableBenchmark(Benchmark):
     """A table benchmark's function takes a Spec and returns the `Lookups` to time, which all get the same check."""
 
@@ -65,7 +71,9 @@ class TableBenchmark(Benchmark):
         for name, entries in lists.items():
             if len(set(entries)) == 1 and len(entries) == point.get("tables", 1):
                 point[name] = entries[0]
-        if point.get("ids_shape") is not None:
+        if -1 in (point.get("ids_shape") or ()):
+            point["ids_shape"] = _filled(point["ids_shape"], point.get("lookups", self.defaults["lookups"]))
+        elif point.get("ids_shape") is not None:
             point.setdefault("lookups", math.prod(point["ids_shape"]))
         unused = self.unused_axes(point)
         if not unused:

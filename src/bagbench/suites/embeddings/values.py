@@ -41,8 +41,9 @@ def shape(raw: object) -> Value:
         raise wrong(
             raw, f"a shape of up to {_MOST_DIMENSIONS} sizes. In a file, write one in double brackets: [[8, 512]]"
         )
-    sizes = tuple(map(whole_number(1), raw))
-    whole_number(1)(math.prod(sizes))  # The number of ids has the same limit as each size.
+    open_place = raw.index(-1) if -1 in raw else None  # As in torch, one size may be left open.
+    sizes = tuple(-1 if place == open_place else whole_number(1)(size) for place, size in enumerate(raw))
+    whole_number(1)(abs(math.prod(sizes)))  # The number of ids has the same limit as each size.
     return sizes
 
 

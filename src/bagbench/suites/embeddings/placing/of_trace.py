@@ -54,7 +54,7 @@ def task_of_trace(
     """Return the task, and a sentence that says where its dims came from."""
     tables = []
     row_counts = []
-    with ProgressBar(first_line=0) as bar, open_trace(path, bar.advance) as trace:
+    with ProgressBar(quiet_seconds=0) as bar, open_trace(path, bar.advance) as trace:
         dims, origin_of_dims = _choose_dims(path, trace.tables, dim_choices, seed)
         for number, dim in enumerate(dims):
             table = trace.table(number)

@@ -58,7 +58,7 @@ def _survey(trace: Trace, bar: ProgressBar, keep: Callable[[TraceTable], None]) 
 
 
 def trace_stats(path: Path) -> list[dict[str, Any]]:
-    with ProgressBar(first_line=0) as bar, open_trace(path, bar.advance) as trace:
+    with ProgressBar(quiet_seconds=0) as bar, open_trace(path, bar.advance) as trace:
         return list(_survey(trace, bar, keep=lambda _: None))
 
 
@@ -74,7 +74,7 @@ def _table_config(stats: dict[str, Any], dim: int) -> dict[str, Any]:
 
 
 def _write_outputs(data: Path, folder: Path, options: TaskOptions) -> int:
-    with ProgressBar(first_line=0) as bar, open_trace(data, bar.advance, folder) as trace:
+    with ProgressBar(quiet_seconds=0) as bar, open_trace(data, bar.advance, folder) as trace:
         dims, train, test = draw_tasks(trace.tables, options)
         with ListsOfTensors(folder / "data.pt") as saved:
 

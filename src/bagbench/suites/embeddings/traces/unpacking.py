@@ -39,7 +39,7 @@ def gunzip(path: Path, packed: IO[bytes], target: IO[bytes], advance: Advance) -
                         f"{path}: is past a limit for traces: it unpacks to over {FREE_GROWTH // 10**6} MB and over "
                         f"{MOST_GROWTH} times its size. If it is a trace, unpack it with gunzip and give that file."
                     )
-                if written > FREE_GROWTH:  # Until here it is quick, and a refusal should be the only line.
+                if written > FREE_GROWTH:  # Less than that is too quick to need a progress bar.
                     advance("unpacking", packed.tell() / size)
         target.seek(0)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
