@@ -72,7 +72,7 @@ class TableBenchmark(Benchmark):
             if len(set(entries)) == 1 and len(entries) == point.get("tables", 1):
                 point[name] = entries[0]
         if -1 in (point.get("ids_shape") or ()):
-            point["ids_shape"] = _filled(point["ids_shape"], point.get("lookups", self.defaults["lookups"]))
+            point["ids_shape"] = _filled(point["ids_shape"], (self.defaults | point)["lookups"])
         elif point.get("ids_shape") is not None:
             point.setdefault("lookups", math.prod(point["ids_shape"]))
         unused = self.unused_axes(point)
