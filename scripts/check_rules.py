@@ -26,20 +26,30 @@ UNDER_RULES = {
     "padding_idx": [None, 49, 50, -51],
     "phase": ["forward", "backward"],
 }
+OF_A_STEP = {
+    "phase": ["step"],
+    "sparse": [False, True],
+    "optimizer": ["sgd", "adagrad", "adam", "adamw"],
+    "fused": [False, True],
+}
 
 
 def case_of(op: str, axes: dict) -> Case:
     return Case({"op": op, **{name: value for name, value in axes.items() if name in built_in()[op].axes}})
 
 
+def points(grid: dict) -> list[dict]:
+    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+
+
 def wrong_rules() -> list[str]:
     wrong = []
-    for op, values in itertools.product(["embedding", "embedding_bag"], itertools.product(*UNDER_RULES.values())):
-        case = case_of(op, SMALL | dict(zip(UNDER_RULES, values, strict=True)))
+    for op, point in itertools.product(["embedding", "embedding_bag"], points(UNDER_RULES) + points(OF_A_STEP)):
+        case = case_of(op, SMALL | point)
         try:
             building.build(case).calls[0]()
             is_rejected = False
-        except (AssertionError, NotImplementedError, RuntimeError, ValueError):
+        except (AssertionError, NotImplementedError, RuntimeError, TypeError, ValueError):
             is_rejected = True
         if is_rejected != any(rejected_by_torch(case)):
             wrong.append(f"{case.id}: torch {'rejects' if is_rejected else 'accepts'} it")

@@ -19,7 +19,7 @@ CHOICES = {
     "phase": ["forward", "backward", "step", "step"],
     "dtype": ["float32", "float32", "float16", "bfloat16", "float64"],
     "sparse": [False, True],
-    "optimizer": ["sgd", "adagrad", "rwsadagrad", "adam"],
+    "optimizer": ["sgd", "adagrad", "rwsadagrad", "adam", "adamw"],
 }
 # A case takes each of these one time in four.
 RARE = {
@@ -39,7 +39,7 @@ RARE = {
     "api": ["module"],
     "impl": ["indexing", "index_select"],
     **dict.fromkeys(["include_last_offset", "input_2d", "scale_grad_by_freq", "grad_on_weights"], (True,)),
-    **dict.fromkeys(["coalesce", "frozen", "deterministic"], (True,)),
+    **dict.fromkeys(["coalesce", "frozen", "deterministic", "fused"], (True,)),
 }
 
 

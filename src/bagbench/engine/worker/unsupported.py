@@ -7,7 +7,8 @@ from bagbench.model.samples import GPU_IS_FULL, GPU_IS_TAKEN
 # The words in which torch says that it lacks a feature. A bare "unsupported" also describes faults.
 _LACKING = re.compile(
     r"not (yet |currently )?(implemented|supported)|only supported|does(n't| not) (yet |currently )?support"
-    r"|unsupported (\w+ )?(d?type|scalartype|device|layout)|does not have a deterministic implementation",
+    r"|unsupported (\w+ )?(d?type|scalartype|device|layout)|does not have a deterministic implementation"
+    r"|`fused=True` requires",
     re.IGNORECASE,
 )
 # The words that mark a fault of the build, the driver or the system, whatever else the text says.

@@ -15,6 +15,7 @@ DECIDED_BY_A_TRACE = (
     *("distribution", "hot_share", "hot_ids", "batches"),
 )
 _LAYOUTS = ("contiguous", "sliced", "strided", "transposed")
+_OPTIMIZERS = ("sgd", "adagrad", "rwsadagrad", "adam", "adamw")
 MOST_DEVICES = 1024
 
 count = whole_number(1)
@@ -46,7 +47,8 @@ AXES = {
     "per_sample_weights": Axis(one_of("none", "fixed", "learned"), "none"),
     "grad_on_weights": Axis(boolean, False),
     "weighted_pooling": Axis(one_of("none", "fixed", "learned"), "none"),
-    "optimizer": Axis(one_of("sgd", "adagrad", "rwsadagrad", "adam"), "sgd"),
+    "optimizer": Axis(one_of(*_OPTIMIZERS), "sgd"),
+    "fused": Axis(boolean, False),
     # Only bucket_weighted has the next five.
     "boundaries": Axis(values.boundaries, 0),
     "max_score": Axis(whole_number(0, 2**22), 0),
@@ -95,7 +97,8 @@ _SPACES: dict[str, Sequence[Value]] = {
     "max_norm": (None, 1.0, 0.01, 100.0),
     "per_sample_weights": ("none", "fixed", "learned"),
     "weighted_pooling": ("none", "fixed", "learned"),
-    "optimizer": ("sgd", "adagrad", "rwsadagrad", "adam"),
+    "optimizer": _OPTIMIZERS,
+    "fused": _BOTH,
     "dtype": ("float32", "float16", "bfloat16", "float64"),
     "index_dtype": ("int64", "int32"),
     "table_layout": _LAYOUTS,
@@ -118,7 +121,7 @@ _OF_EVERY_TABLE = (
     *("hot_share", "hot_ids", "seed", "threads", "flush_l2", "deterministic", "impl", "device"),
 )
 BAG_AXES = ("bags", "bag_size", "lengths", "empty_bags")
-ONE_TABLE_AXES = ("optimizer", "coalesce", "table_layout", "grad_layout")
+ONE_TABLE_AXES = ("optimizer", "fused", "coalesce", "table_layout", "grad_layout")
 TORCH_FUNCTION_AXES = ("padding_idx", "padding_share", "max_norm", "scale_grad_by_freq", "api")
 
 

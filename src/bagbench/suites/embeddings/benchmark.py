@@ -78,6 +78,8 @@ class TableBenchmark(Benchmark):
         unused = []
         if not is_layer and not updates_table:
             unused.append("optimizer")
+        if not updates_table:
+            unused.append("fused")
         if phase == "forward":
             unused += ["coalesce", "grad_layout"]
         return tuple(unused)

@@ -17,6 +17,11 @@ def known_fault(case: Spec, reason: str) -> str | None:
         return "a frozen table with learned weights fails an internal assert"
     if case["sparse"] and case.get("table_layout", "contiguous") != "contiguous" and "view of a leaf" in reason:
         return "a sparse update of a table that is not contiguous raises an error"
+    if case.get("fused") and re.search("updated|Ada", reason):
+        if case.get("table_layout") in ("sliced", "strided"):
+            return "a fused optimizer takes a view of a wider table for a contiguous one"
+        if case["optimizer"] == "sgd" and case["dtype"] in ("float16", "bfloat16") and case["device"] == "cpu":
+            return "fused SGD on the CPU leaves most values of a 16-bit table as they were"
     if case["dtype"] != "float16":
         return None
     if case.get("optimizer") == "adam" and case["sparse"] and "NaN" in reason:

@@ -19,9 +19,9 @@ _LEAST_COLUMNS = 4
 _REFERENCE_COPIES = 16  # The check holds this many float64 arrays at its peak, which is in an Adagrad step.
 # An update holds this many temporaries as large as the gradient, by torch's memory profiler. Adagrad has one on the
 # CPU, and two in the foreach form that CUDA takes.
-_UPDATE_COPIES = {"sgd": 0, "rwsadagrad": 1, "adagrad": 2, "adam": 2}
+_UPDATE_COPIES = {"sgd": 0, "rwsadagrad": 1, "adagrad": 2, "adam": 2, "adamw": 2}
 _SPARSE_ADAM_COPIES = 8  # SparseAdam gathers both moments, and keeps each step of its formula.
-_STATE_COPIES = {"adagrad": 1, "adam": 2}  # The state is this many times as large as the table.
+_STATE_COPIES = {"adagrad": 1, "adam": 2, "adamw": 2}  # The state is this many times as large as the table.
 _CALLS_IN_A_PROCESS = 8  # A large case is called about this often by each process of a run.
 _ID_BYTES = ITEM_BYTES["int64"]
 # The next three are choices.
@@ -79,7 +79,7 @@ def _update_bytes(table: Spec, row: int, item: int) -> int:
     """An update reads the gradient, and reads and writes both the row and the optimizer's state."""
     if table.get("frozen"):
         return 0
-    state_by_optimizer = {"sgd": 0, "adagrad": row, "rwsadagrad": item, "adam": 2 * row}
+    state_by_optimizer = {"sgd": 0, "adagrad": row, "rwsadagrad": item, "adam": 2 * row, "adamw": 2 * row}
     state = state_by_optimizer[table.get("optimizer", "sgd")]
     return _touched_rows(table) * (3 * row + 2 * state)
 
@@ -187,6 +187,8 @@ def _table_footprint(table: Spec) -> Footprint:
         resident += rows * _QUANTIZED_BYTES_PER_ROW - saved_by_quantizing
 
     update_copies = _SPARSE_ADAM_COPIES if optimizer == "adam" and table["sparse"] else _UPDATE_COPIES[optimizer]
+    if table.get("fused"):
+        update_copies = 0
     copied = _copied_rows(table) * row
     return replace(
         lookup,

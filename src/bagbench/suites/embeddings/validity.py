@@ -41,6 +41,11 @@ def rejected_by_torch(case: Spec) -> Iterator[str]:
         yield "a sparse gradient has no scale_grad_by_freq"
     if case.get("padding_idx") is not None and not -row_count(case) <= case["padding_idx"] < row_count(case):
         yield "padding_idx lies outside the table"
+    if case["sparse"] and case["phase"] == "step" and not case.get("frozen"):
+        if case.get("optimizer") == "adamw":
+            yield "adamw takes no sparse gradient"
+        if case.get("fused"):
+            yield "a fused optimizer takes no sparse gradient"
 
 
 def _about_ids(case: Spec) -> Iterator[str]:
@@ -73,6 +78,8 @@ def _about_implementation(case: Spec) -> Iterator[str]:
     impl = implementation(case["impl"])
     if case.get("api") == "module" and case["impl"] not in ("eager", "compile"):
         yield "a module calls torch's own function, so it is eager or compiled"
+    if case.get("fused") and (case["optimizer"] == "rwsadagrad" or impl.fuses_update):
+        yield "fused selects a form of torch's own optimizers, which rwsadagrad and fbgemm do not use"
     needs_torchs_function = case["sparse"] or case.get("max_norm") or case.get("scale_grad_by_freq")
     if impl.is_by_hand and (needs_torchs_function or any(table.get("mode") == "max" for table in tables_of(case))):
         yield "a gather and a sum have no sparse gradient, mode max, max_norm or scale_grad_by_freq"

@@ -1,4 +1,4 @@
-"""Checks a step of Adam, or of SparseAdam, which moves only the rows that have a gradient."""
+"""Checks a step of Adam, of AdamW, or of SparseAdam, which moves only the rows that have a gradient."""
 
 import math
 from collections.abc import Iterator
@@ -63,6 +63,12 @@ class AdamCheck:
             is_right = (least * (1 - 4 * eps) <= square) & (square <= greatest * (1 + 4 * eps))
             refuse("Adam's second moment", ~is_right, square, exact)
 
+            if table.is_fused:
+                square = np.where(np.isinf(square), exact, square)
             divisor = np.sqrt(square) / correction + self.adam.epsilon / (correction if table.sparse else 1)
             change = -abs(self.rate) / (1 - beta**self.step) * mean / divisor * self.moves
-            yield columns, Expected(change, np.abs(change), np.array([_ROUNDINGS]))
+            expected = Expected(change, np.abs(change), np.array([_ROUNDINGS]))
+            if self.adam.weight_decay:
+                decay = -abs(self.rate) * self.adam.weight_decay * self.batch.read_before(columns).values
+                expected += Expected(decay, np.abs(decay), np.array([1]))
+            yield columns, expected

@@ -22,7 +22,7 @@ from bagbench.suites.embeddings.sizes import bucket_bytes_moved, bytes_moved
 from bagbench.suites.embeddings.tables import Spec
 from bagbench.suites.embeddings.timed.lookups import Lookups
 from bagbench.suites.embeddings.timed.optimizers import set_rates
-from bagbench.suites.embeddings.timed.rates import LEARNING_RATE, TIMED_RATE, epsilon_for
+from bagbench.suites.embeddings.timed.rates import LEARNING_RATE, TIMED_RATE, WEIGHT_DECAY, epsilon_for
 from bagbench.suites.embeddings.timed.tensors import note_change
 
 # The first gradient is the table's unless it is frozen, and the second is its weights' if they are learned.
@@ -82,7 +82,8 @@ class CheckedLookups(Operator):
         mode = self._tables[number].get("mode", "sum")
         scale = timed.scales[number] if timed.scales else None
         has_shape = case.get("ids_shape") is not None
-        has_adam = is_stepped and case.get("optimizer") == "adam"
+        has_adam = is_stepped and case.get("optimizer") in ("adam", "adamw")
+        weight_decay = WEIGHT_DECAY if case.get("optimizer") == "adamw" else 0.0
         if has_adam and not timed.optimizers[-1].state:
             self.calls[0]()  # Adam makes its state in its first step.
         return CheckedTable(
@@ -96,10 +97,11 @@ class CheckedLookups(Operator):
             Weights(scale.tensor, scale.values, scale.is_updated, scale.entries) if scale else None,
             None if accumulator is None else Adagrad(accumulator, case["optimizer"] == "rwsadagrad", epsilon),
             layer and layer.unpack,
-            adam=Adam(timed.optimizers[-1].state[table], epsilon) if has_adam else None,
+            adam=Adam(timed.optimizers[-1].state[table], epsilon, weight_decay) if has_adam else None,
             scales_by_frequency=case.get("scale_grad_by_freq", False),
             max_norm=case.get("max_norm"),
             coalesces=case.get("coalesce", False),
+            is_fused=case.get("fused", False),
             output_shape=tuple(grad_output.shape) if has_shape else None,
         )
 

@@ -73,6 +73,7 @@ class Adagrad:
 class Adam:
     state: Mapping[str, Any]  # The optimizer's own dict for the table.
     epsilon: float
+    weight_decay: float  # AdamW shrinks every row by this share of the rate.
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class CheckedTable:
     scales_by_frequency: bool = False
     max_norm: float | None = None
     coalesces: bool = False
+    is_fused: bool = False  # A fused update divides by its float32 state, even where that overflows the stored one.
     output_shape: tuple[int, ...] | None = None  # Where the ids have a shape, `grad_output` is a flattened view.
 
     @property

@@ -19,7 +19,7 @@ _PROCESS_BYTES = 300 * 10**6  # A choice: about what a process holds once it has
 
 def _layer_axes() -> dict[str, Axis]:
     axes = table_axes(
-        *BAG_AXES, "tables", "mode", "weighted_pooling", "optimizer", "frozen", "devices", "ranks", "placement"
+        *BAG_AXES, "tables", "mode", "weighted_pooling", "optimizer", "fused", "frozen", "devices", "ranks", "placement"
     )
     for name in PER_TABLE_AXES:
         axes[name] = replace(axes[name], read=one_for_each_table(axes[name].read))
@@ -42,7 +42,10 @@ class _Dlrm(TableBenchmark):
         return None
 
     def unused_axes(self, parameters: Point) -> tuple[str, ...]:
-        return ("placement",) if parameters.get("ranks", 1) == 1 else ()
+        unused = ["placement"] if parameters.get("ranks", 1) == 1 else []
+        if "fused" in super().unused_axes(parameters):
+            unused.append("fused")
+        return tuple(unused)
 
     def ranks(self, case: Parameters) -> int:
         return int(case["ranks"])

@@ -55,7 +55,7 @@ def timed_phase(values: TableValues, forward: Forward, learned_weights: str | No
         learned.append(learned_weights)
     if case["phase"] == "backward":
         return lines + phases.backward_call(case, listed(learned))
-    if case["optimizer"] == "sgd":
+    if case["optimizer"] == "sgd" and not case["fused"]:
         return lines + _sgd_step(case, learned)
     return lines + _optimizer_step(values, learned)
 

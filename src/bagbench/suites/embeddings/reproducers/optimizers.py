@@ -3,7 +3,7 @@
 from bagbench.model.code import names_code
 from bagbench.suites.embeddings.reproducers.source import Lines, call, indented
 from bagbench.suites.embeddings.tables import Spec
-from bagbench.suites.embeddings.timed.rates import TIMED_RATE, epsilon_for
+from bagbench.suites.embeddings.timed.rates import TIMED_RATE, WEIGHT_DECAY, epsilon_for
 
 
 def plain_sgd(parameters: str) -> str:
@@ -30,8 +30,9 @@ def _row_wise_update(case: Spec) -> Lines:
 def make_optimizer(case: Spec, tables: str) -> Lines:
     """Define `optimizer`, for the list of tables that the source `tables` gives."""
     name = case["optimizer"]
+    options: dict[str, object] = {"fused": True} if case["fused"] else {}
     if name == "sgd":
-        return [f"optimizer = {plain_sgd(tables)}"]
+        return [f"optimizer = {call('torch.optim.SGD', tables, lr=TIMED_RATE, **options)}"]
     if name == "rwsadagrad":
         return [
             "class RowWiseAdagrad(torch.optim.Optimizer):",
@@ -45,9 +46,12 @@ def make_optimizer(case: Spec, tables: str) -> Lines:
         ]
     if name == "adagrad":
         class_name = "Adagrad"
+    elif name == "adamw":
+        class_name = "AdamW"
+        options["weight_decay"] = WEIGHT_DECAY
     elif case["sparse"]:
         class_name = "SparseAdam"
     else:
         class_name = "Adam"
-    optimizer = call(f"torch.optim.{class_name}", tables, lr=TIMED_RATE, eps=epsilon_for(case["dtype"]))
+    optimizer = call(f"torch.optim.{class_name}", tables, lr=TIMED_RATE, eps=epsilon_for(case["dtype"]), **options)
     return [f"optimizer = {optimizer}"]

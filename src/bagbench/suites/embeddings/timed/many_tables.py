@@ -42,6 +42,7 @@ def _layer(case: Spec, tables: list[TableSpec]) -> Layer:
         frozen=case.get("frozen", False),
         weighted_pooling=case.get("weighted_pooling", "none"),
         optimizer=case.get("optimizer", "sgd") if case["phase"] == "step" else None,
+        fused=case.get("fused", False),
         epsilon=epsilon_for("float32" if case["impl"] == "fbgemm" else case["dtype"]),
     )
     if case["impl"] in ("int8", "int4"):

@@ -60,7 +60,7 @@ class OneTable(Lookups):
         case = self.case
         table = self.table
         learned = self.learned
-        optimizer = optimizer_for(case["optimizer"], [table], case["sparse"], epsilon_for(case["dtype"]))
+        optimizer = optimizer_for(case["optimizer"], [table], case["sparse"], epsilon_for(case["dtype"]), case["fused"])
         self.optimizers = [optimizer]
 
         def step(forward: Callable[[], Any], grad_output: torch.Tensor) -> None:
@@ -76,7 +76,7 @@ class OneTable(Lookups):
 
     def steps(self) -> list[Call]:
         case = self.case
-        if case["optimizer"] != "sgd":
+        if case["optimizer"] != "sgd" or case["fused"]:
             return self._optimizer_steps()
         grad = torch.autograd.grad
         learned = self.learned

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from bagbench.suites.embeddings.timed.rates import TIMED_RATE
+from bagbench.suites.embeddings.timed.rates import TIMED_RATE, WEIGHT_DECAY
 
 
 class RowWiseAdagrad(torch.optim.Optimizer):
@@ -32,12 +32,15 @@ class RowWiseAdagrad(torch.optim.Optimizer):
                 table.addcdiv_(table.grad, (total.sqrt() + group["eps"])[:, None], value=-group["lr"])
 
 
-def optimizer_for(name: str, tables: Any, sparse: bool, epsilon: float) -> torch.optim.Optimizer:
+def optimizer_for(name: str, tables: Any, sparse: bool, epsilon: float, fused: bool) -> torch.optim.Optimizer:
+    form: dict[str, Any] = {"fused": True} if fused else {}  # fused=False would also turn off CUDA's foreach form.
     if name == "sgd":
-        return torch.optim.SGD(tables, lr=TIMED_RATE)
+        return torch.optim.SGD(tables, lr=TIMED_RATE, **form)
+    if name == "adamw":
+        return torch.optim.AdamW(tables, lr=TIMED_RATE, eps=epsilon, weight_decay=WEIGHT_DECAY, **form)
     adam = torch.optim.SparseAdam if sparse else torch.optim.Adam
     kinds: dict[str, Any] = {"adagrad": torch.optim.Adagrad, "rwsadagrad": RowWiseAdagrad, "adam": adam}
-    made: torch.optim.Optimizer = kinds[name](tables, lr=TIMED_RATE, eps=epsilon)
+    made: torch.optim.Optimizer = kinds[name](tables, lr=TIMED_RATE, eps=epsilon, **form)
     return made
 
 

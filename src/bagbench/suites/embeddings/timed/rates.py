@@ -5,6 +5,7 @@ LEARNING_RATE = 0.125  # A power of two that is large enough for the check to se
 # The rate does not change the work. A table and its learned weights feed each other, and at a real rate, with no
 # loss to hold them, they would overflow.
 TIMED_RATE = 2.0**-20
+WEIGHT_DECAY = 0.5  # A choice. AdamW's work is the same for any but zero, and at its default a check could not see it.
 
 
 def epsilon_for(dtype: str) -> float:

@@ -32,6 +32,7 @@ class LayerSpec:
     frozen: bool = False  # Only the weights are learned.
     weighted_pooling: str = "none"
     optimizer: str | None = None  # None means that no step is taken.
+    fused: bool = False
     epsilon: float = 1e-10
 
 

@@ -34,7 +34,7 @@ class EagerLayer(Layer):
             for table in spec.tables
         ]
         if spec.optimizer and not spec.frozen:
-            self.optimizers.append(optimizer_for(spec.optimizer, self.tables, spec.sparse, spec.epsilon))
+            self.optimizers.append(optimizer_for(spec.optimizer, self.tables, spec.sparse, spec.epsilon, spec.fused))
 
     def bind(self, batches: Sequence[Tensors], lengths: Tensors, weights: Tensors = ()) -> list[Forward]:
         pool = compiled(_pool_tables) if self.compiles else _pool_tables

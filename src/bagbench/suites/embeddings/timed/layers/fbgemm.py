@@ -29,7 +29,7 @@ class FbgemmLayer(Layer):
         devices = {table.device for table in spec.tables}
         mode, *other_modes = {table.mode for table in spec.tables}
         if other_modes or spec.frozen or spec.optimizer not in _OPTIMIZERS:
-            raise NotImplementedError("fbgemm is timed with one mode for all tables, and without frozen or adam")
+            raise NotImplementedError("fbgemm is timed with one mode for all tables, and without frozen, adam or adamw")
         self.dims = [table.tile.shape[1] for table in spec.tables]
         if len(devices) > 1 or spec.dtype not in _PRECISIONS or mode == "max" or any(dim % 4 for dim in self.dims):
             raise NotImplementedError(
