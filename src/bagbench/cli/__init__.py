@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from bagbench.cli.ab import ab_command
+from bagbench.cli.advise import advise_command
 from bagbench.cli.bisect import bisect_command
 from bagbench.cli.check import check_command
 from bagbench.cli.compare import compare_command
@@ -92,6 +93,7 @@ for command in (
     list_command,
     compare_command,
     ab_command,
+    advise_command,
     selfcheck_command,
     report_command,
     bisect_command,

@@ -14,6 +14,7 @@ from bagbench.cli.verdicts import (
     all_option,
     metric_threshold_option,
     publish_comparison,
+    step_threshold_option,
     strict_option,
     threshold_option,
     threshold_options,
@@ -23,7 +24,7 @@ from bagbench.workflows.run_request import ChosenSettings
 
 @click.command("ab")
 @selection_options(with_shard=True)
-@threshold_options(threshold_option, metric_threshold_option)
+@threshold_options(threshold_option, metric_threshold_option, step_threshold_option)
 @strict_option
 @output_options("json", "csv", "markdown", "junit")
 @all_option

@@ -16,6 +16,7 @@ from bagbench.cli.verdicts import (
     foreign_threshold_option,
     metric_threshold_option,
     publish_comparison,
+    step_threshold_option,
     strict_option,
     threshold_option,
     threshold_options,
@@ -25,7 +26,7 @@ from bagbench.cli.verdicts import (
 @click.command("compare")
 @click.argument("base", type=PATH)
 @click.argument("new", type=PATH)
-@threshold_options(foreign_threshold_option, threshold_option, metric_threshold_option)
+@threshold_options(foreign_threshold_option, threshold_option, metric_threshold_option, step_threshold_option)
 @strict_option
 @output_options("json", "csv", "markdown", "junit")
 @all_option

@@ -14,6 +14,7 @@ from bagbench.cli.sides import (
 from bagbench.cli.verdicts import (
     ThresholdOptions,
     metric_threshold_option,
+    step_threshold_option,
     strict_option,
     threshold_option,
     threshold_options,
@@ -66,7 +67,7 @@ def _load_with_users_code(sweep_name: str, sides: SideOptions) -> Sweep:
 @click.option("--stable", type=PATH, metavar="RUN", help="Also compare with this run of the stable build.")
 @click.option("--against-reference", is_flag=True, help="Take the reference in RUN as that run of the stable build.")
 @click.option("--accepted", type=PATH, metavar="FILE", help="Known changes, which do not fail.")
-@threshold_options(threshold_option, metric_threshold_option)
+@threshold_options(threshold_option, metric_threshold_option, step_threshold_option)
 @strict_option
 @window_option
 @output_options("html", "markdown", "junit", "json")

@@ -7,7 +7,13 @@ import click
 
 from bagbench.cli.groups import Decorator, option_group
 from bagbench.cli.outputs import Outputs, pasteable, verdict_writers
-from bagbench.judge.thresholds import DEFAULT_WINDOW, FOREIGN_THRESHOLD, Thresholds, parse_options
+from bagbench.judge.thresholds import (
+    DEFAULT_STEP_THRESHOLD,
+    DEFAULT_WINDOW,
+    FOREIGN_THRESHOLD,
+    Thresholds,
+    parse_options,
+)
 from bagbench.model.metric import METRICS
 from bagbench.model.sweep import Sweep
 from bagbench.render.publishing import conclude
@@ -37,6 +43,13 @@ foreign_threshold_option = click.option(
     metavar="N%",
     help="The least threshold for other tools' files, which carry no noise estimate.",
 )
+step_threshold_option = click.option(
+    "--step-threshold",
+    default=format_share(DEFAULT_STEP_THRESHOLD),
+    show_default=True,
+    metavar="N%",
+    help="In a sweep with step_seconds, the share of the model's step that slower cases must cost to fail.",
+)
 window_option = click.option(
     "--window",
     type=click.IntRange(min=1),
@@ -54,12 +67,17 @@ class ThresholdOptions:
     threshold: tuple[str, ...]
     metric_threshold: tuple[str, ...] = ()
     foreign_threshold: float | str = FOREIGN_THRESHOLD
+    step_threshold: float | str = DEFAULT_STEP_THRESHOLD
 
     def parse(self, sweep: Sweep | None = None) -> Thresholds:
         """With a sweep, a selection may also name the axes of the users' benchmarks in it."""
         users_axes = own_axes_of(sweep.cases) if sweep else set()
         return Thresholds(
-            parse_options(self.threshold), self.foreign_threshold, parse_options(self.metric_threshold), users_axes
+            parse_options(self.threshold),
+            self.foreign_threshold,
+            parse_options(self.metric_threshold),
+            users_axes,
+            self.step_threshold,
         )
 
 

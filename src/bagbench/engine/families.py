@@ -111,6 +111,6 @@ def regroup(plan: Plan, sides: Sequence[Group], gpu_room: GpuRoom) -> Sequence[G
         large_blocks = any(subject.worker_key.large_blocks for subject in live)
         for subject in live:  # Cases that will be compared with each other need one allocator.
             subject.worker_key = subject.worker_key._replace(large_blocks=large_blocks)
-            related[False, ()].append(subject)
+            related[False, (plan.sections.get(subject.case.id),)].append(subject)
     room = _Room(host.free_memory(), gpu_room, plan.settings.allocator, most_members)
     return [_family(members) for subjects in related.values() for members in room.split(subjects)]

@@ -1,7 +1,7 @@
 """A plan says what a command measures. It does not change once the command has begun."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from bagbench.model.settings import Settings
@@ -23,6 +23,9 @@ class Plan:
     variants: Sequence[Variant]
     settings: Settings  # `settings.processes` counts the passes that are certain. A stopping rule may add more.
     grouping: Grouping = Grouping.SIDES
+    sections: Mapping[str, str] = field(
+        default_factory=dict
+    )  # IN_ORDER groups only cases whose ids have one value here.
 
     @property
     def has_reference_builds(self) -> bool:

@@ -204,6 +204,7 @@ def to_run(path: Path, document: JsonObject) -> Run:
         shard_environments=_shard_environments(header.shard_environments, outcomes.values()),
         label=header.name,
         overrides=header.overrides,
+        step=header.step,
     )
     run.references = tuple(_reference(path, run, reference) for reference in header.references)
     builds = {reference.environment.identity for reference in run.references}

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import math
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +15,13 @@ from bagbench.files import read_text
 from bagbench.formats.other_kinds import first_record
 from bagbench.formats.schema import JsonObject, Positive, Versioned, conform
 from bagbench.json_text import parse_json
+from bagbench.judge.step_effect import Added
+from bagbench.judge.thresholds import DEFAULT_STEP_THRESHOLD
 from bagbench.judge.verdict_set import VerdictSet
 from bagbench.judge.verdict_table import metric_row, to_row
 from bagbench.model.case import Case
 from bagbench.model.metric import METRICS
+from bagbench.model.step import Step
 from bagbench.model.verdict import Kind, MetricKind, Reason, Verdict
 
 FORMAT = 1
@@ -66,11 +71,31 @@ class _VerdictFile(Struct):
     method: str = ""
     hardware: str = ""
     strict: bool = False
+    model: Step | None = None
+    step_threshold: Positive = DEFAULT_STEP_THRESHOLD
 
 
-def _entry(verdict: Verdict, case: Case) -> dict[str, Any]:
+def _entry(verdict: Verdict, case: Case, step: Step | None) -> dict[str, Any]:
     metrics = {name: metric_row(metric) for name, metric in verdict.metrics.items()}
-    return {"id": verdict.id, "case": case.to_dict(), **to_row(verdict), "metrics": metrics}
+    names = {"tables": step.names.get(verdict.id, [])} if step else {}
+    return {"id": verdict.id, "case": case.to_dict(), **names, **to_row(verdict), "metrics": metrics}
+
+
+def _change(base_seconds: float, added: Added) -> dict[str, float | None]:
+    low, high = (bound if math.isfinite(bound) else None for bound in (added.low, added.high))
+    return {"base_seconds": base_seconds, "change_seconds": added.seconds, "low_seconds": low, "high_seconds": high}
+
+
+def _about_model(verdicts: VerdictSet) -> dict[str, Any]:
+    """Only `model` and `step_threshold` are read back, since the rest follows from them."""
+    if not verdicts.step:
+        return {}
+    entries: dict[str, Any] = {}
+    if effect := verdicts.effect:
+        if verdicts.step.seconds:
+            entries["step"] = _change(verdicts.step.seconds, effect.added)
+        entries["tables"] = [{"name": table.name, **_change(seconds, added)} for table, seconds, added in effect.tables]
+    return entries | {"step_threshold": verdicts.step_threshold, "model": asdict(verdicts.step)}
 
 
 def to_json(verdicts: VerdictSet) -> str:
@@ -82,7 +107,8 @@ def to_json(verdicts: VerdictSet) -> str:
         "hardware": verdicts.hardware,
         "strict": verdicts.strict,
         "exit_status": verdicts.exit_status,
-        "cases": [_entry(verdict, verdicts.cases[verdict.id]) for verdict in verdicts.records],
+        **_about_model(verdicts),
+        "cases": [_entry(verdict, verdicts.cases[verdict.id], verdicts.step) for verdict in verdicts.records],
     }
     return json.dumps(document, allow_nan=False) + "\n"
 
@@ -143,6 +169,8 @@ def _from_document(document: JsonObject) -> VerdictSet:
         strict=stored.strict,
         names=(str(base.get("name", "base")), str(new.get("name", "new"))),
         hardware=stored.hardware,
+        step=stored.model,
+        step_threshold=stored.step_threshold,
     )
 
 

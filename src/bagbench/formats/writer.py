@@ -143,6 +143,7 @@ def _header(run: Run, ours: list[Outcome], users_tests: dict[str, Reported]) -> 
         "shard_environments": _shard_environments(run),
         "not_measured": [_unmeasured_entry(outcome) for outcome in ours if outcome.status != "measured"],
         **_without_empty({"references": references, "foreign_shards": foreign_shards}),
+        **_without_empty({"step": run.step and asdict(run.step)}),
     }
 
 

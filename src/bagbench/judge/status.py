@@ -1,6 +1,6 @@
 """The exit status is a pure function of verdicts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 
 from bagbench.model.verdict import LARGE_SLOWDOWN, Kind, MetricKind, MetricVerdict, Reason, Verdict
@@ -22,6 +22,9 @@ class ExitStatus(IntEnum):
     NO_ANSWER = 3  # Evidence is missing, or bagbench itself broke.
 
 
+# A model's step decides the status of some cases' times. The keys are their ids.
+StepStatuses = Mapping[str, ExitStatus] | None
+
 _BY_RANK = (ExitStatus.OK, ExitStatus.BAD_INPUT, ExitStatus.NO_ANSWER, ExitStatus.REGRESSION)
 
 
@@ -40,6 +43,10 @@ def looks_much_slower(verdict: Verdict) -> bool:
     return verdict.kind is Kind.INCONCLUSIVE and not took_less and (verdict.apparent_ratio or 0) >= LARGE_SLOWDOWN
 
 
+def lacks_evidence(verdict: Verdict) -> bool:
+    return verdict.reason in _MISSING_EVIDENCE
+
+
 def status_of_metric(verdict: MetricVerdict, strict: bool = False) -> ExitStatus:
     if not verdict.enforced or verdict.accepted_by:
         return ExitStatus.OK
@@ -49,22 +56,24 @@ def status_of_metric(verdict: MetricVerdict, strict: bool = False) -> ExitStatus
     return ExitStatus.NO_ANSWER if verdict.kind is MetricKind.INCONCLUSIVE and has_no_answer else ExitStatus.OK
 
 
-def status_of_time(verdict: Verdict, strict: bool = False) -> ExitStatus:
+def status_of_time(verdict: Verdict, strict: bool = False, by_step: StepStatuses = None) -> ExitStatus:
+    if by_step and verdict.id in by_step:
+        return by_step[verdict.id]
     if verdict.kind is Kind.ACCEPTED:
         return ExitStatus.OK
     if verdict.kind in (Kind.SLOWER, Kind.FAILED) or verdict.reason is Reason.NOW_UNSUPPORTED:
         return ExitStatus.REGRESSION
-    if verdict.reason in _MISSING_EVIDENCE or looks_much_slower(verdict):
+    if lacks_evidence(verdict) or looks_much_slower(verdict):
         return ExitStatus.NO_ANSWER
     return ExitStatus.NO_ANSWER if strict and verdict.kind is Kind.INCONCLUSIVE else ExitStatus.OK
 
 
-def status_of(verdict: Verdict, strict: bool = False) -> ExitStatus:
+def status_of(verdict: Verdict, strict: bool = False, by_step: StepStatuses = None) -> ExitStatus:
     of_metrics = [status_of_metric(metric, strict) for metric in verdict.metrics.values()]
-    return highest([status_of_time(verdict, strict), *of_metrics])
+    return highest([status_of_time(verdict, strict, by_step), *of_metrics])
 
 
-def exit_status(verdicts: Sequence[Verdict], strict: bool = False) -> ExitStatus:
+def exit_status(verdicts: Sequence[Verdict], strict: bool = False, by_step: StepStatuses = None) -> ExitStatus:
     compared_any = any(verdict.ratio is not None for verdict in verdicts)
     least = ExitStatus.OK if compared_any else ExitStatus.BAD_INPUT
-    return highest([least, *(status_of(verdict, strict) for verdict in verdicts)])
+    return highest([least, *(status_of(verdict, strict, by_step) for verdict in verdicts)])

@@ -12,6 +12,7 @@ from bagbench.units import read_share
 
 DEFAULT_THRESHOLD = 0.05  # A choice. Smaller changes take much longer to decide.
 FOREIGN_THRESHOLD = 0.5  # A choice. Other tools' files have no noise estimate, so it must be wide.
+DEFAULT_STEP_THRESHOLD = 0.01  # A choice, as a share of a model's step.
 DEFAULT_WINDOW = 90  # A choice: a history's window holds three months of nightly runs.
 
 ThresholdSpec = float | str | Mapping[str, float | str]
@@ -48,7 +49,8 @@ class Thresholds:
     The last match wins, and "" stands for the rest.
 
     A selection that holds = is the words of --where. Any other is a -k expression. `metrics` gives a share to each
-    metric that may fail the command, and `own_axes` are those of users' benchmarks.
+    metric that may fail the command, and `own_axes` are those of users' benchmarks. `step` is the share of a
+    model's step that slower cases may cost.
     """
 
     def __init__(
@@ -57,6 +59,7 @@ class Thresholds:
         foreign: float | str = FOREIGN_THRESHOLD,
         metrics: Mapping[str, float | str] | None = None,
         own_axes: Collection[str] = (),
+        step: float | str = DEFAULT_STEP_THRESHOLD,
     ) -> None:
         if isinstance(spec, numbers.Real | str):
             spec = {"": str(spec)}
@@ -67,6 +70,7 @@ class Thresholds:
         self.general = read_share(spec.get("", DEFAULT_THRESHOLD))
         self.groups = {expression: read_share(share) for expression, share in spec.items() if expression}
         self.foreign = max(read_share(foreign), self.general)
+        self.step = read_share(step)
         self.metrics = {_metric(name): read_share(share) for name, share in (metrics or {}).items()}
         self._matchers = {expression: _matcher(expression, own_axes) for expression in self.groups}
 

@@ -7,9 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from bagbench.judge.status import exit_status
+from bagbench.judge.status import StepStatuses, exit_status
+from bagbench.judge.step_effect import StepEffect
+from bagbench.judge.thresholds import DEFAULT_STEP_THRESHOLD
 from bagbench.judge.verdict_table import to_frame
 from bagbench.model.case import Case
+from bagbench.model.step import Step
 from bagbench.model.verdict import Verdict
 
 
@@ -27,6 +30,18 @@ class VerdictSet:
     names: tuple[str, str] = ("base", "new")  # What tables and sentences call the sides.
     hardware: str = ""
     remarks: Sequence[str] = ()  # Sentences that follow the conclusion, on its line.
+    step: Step | None = None  # The model whose tables the cases are.
+    step_threshold: float = DEFAULT_STEP_THRESHOLD
+
+    @cached_property
+    def effect(self) -> StepEffect | None:
+        """Return the effect on the model's step, if any of its cases was compared."""
+        effect = StepEffect(self.step, self.records, self.step_threshold) if self.step else None
+        return effect if effect and effect.tables else None
+
+    @cached_property
+    def step_statuses(self) -> StepStatuses:
+        return self.effect.statuses(self.strict) if self.effect else None
 
     @cached_property
     def frame(self) -> pd.DataFrame:
@@ -38,4 +53,4 @@ class VerdictSet:
 
     @property
     def exit_status(self) -> int:
-        return int(exit_status(self.records, self.strict))
+        return int(exit_status(self.records, self.strict, self.step_statuses))

@@ -1,12 +1,16 @@
 """A suite is a family of built-in benchmarks. Only the package's root names the suites, and registers them here."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import TYPE_CHECKING
 
 from bagbench.model.axis import COMMON_AXES, PHASE, Axis
 from bagbench.model.benchmark import Benchmark
 from bagbench.model.parameters import Point
+
+if TYPE_CHECKING:  # A case needs the suites, and advice needs cases.
+    from bagbench.model.advice import AdvisedTable, Proposal
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Suite:
     json_kinds: Sequence[tuple[str, str, str]] = ()
     # Given a module and a case's name in operator_benchmark's files, it returns `op` and the axes, if it knows them.
     read_operator_benchmark: Callable[[str, str], Point | None] = lambda module, name: None
+    propose: "Callable[[AdvisedTable], Iterable[Proposal]]" = lambda table: ()  # `advise` tries these changes.
 
 
 _loaders: list[Callable[[], Suite]] = []

@@ -5,9 +5,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from bagbench.judge.notes import REMEDIES
-from bagbench.judge.status import ExitStatus, exit_status, looks_much_slower, status_of_metric, status_of_time
+from bagbench.judge.status import (
+    ExitStatus,
+    StepStatuses,
+    exit_status,
+    looks_much_slower,
+    status_of_metric,
+    status_of_time,
+)
+from bagbench.judge.step_effect import StepEffect
 from bagbench.model.verdict import LARGE_SLOWDOWN, Kind, MetricKind, MetricVerdict, Reason, Verdict
 from bagbench.render.metrics import headline_sentences
+from bagbench.render.steps import cost_in_words, effect_in_words
 from bagbench.units import format_change, plural
 
 _SHORTFALLS = {
@@ -27,10 +36,11 @@ def _shortfall(verdict: Verdict) -> str:
     return _SHORTFALLS.get(verdict.reason, "--strict does not pass {} left undecided")
 
 
-def _shortfalls(verdicts: Sequence[Verdict], strict: bool) -> Iterator[str]:
+def _shortfalls(verdicts: Sequence[Verdict], strict: bool, by_step: StepStatuses) -> Iterator[str]:
     """Describe what sets the exit status and cannot be seen in the counts."""
     unseen = (verdict for verdict in verdicts if verdict.kind not in (Kind.SLOWER, Kind.FAILED))
-    counts = Counter(_shortfall(verdict) for verdict in unseen if status_of_time(verdict, strict) is not ExitStatus.OK)
+    failing = (verdict for verdict in unseen if status_of_time(verdict, strict, by_step) is not ExitStatus.OK)
+    counts = Counter(map(_shortfall, failing))
     return (sentence.format(plural(count, "case")) for sentence, count in counts.items())
 
 
@@ -45,6 +55,8 @@ def _label_of_a_pass(counts: Counter[Kind], metrics: Sequence[MetricVerdict]) ->
     """Say that nothing regressed, with each reservation that the verdicts call for."""
     has_accepted = counts[Kind.ACCEPTED] or any(metric.accepted_by for metric in metrics)
     label = "No new regression" if has_accepted else "No regression"
+    if counts[Kind.SLOWER]:  # Only a model's step lets a slower case pass.
+        label += " of the step"
     if counts[Kind.INCONCLUSIVE]:
         label += " shown"
     if any(metric.kind is MetricKind.WORSE and not metric.accepted_by for metric in metrics):
@@ -52,10 +64,12 @@ def _label_of_a_pass(counts: Counter[Kind], metrics: Sequence[MetricVerdict]) ->
     return label
 
 
-def _label(status: ExitStatus, counts: Counter[Kind], is_undecided: bool, metrics: Sequence[MetricVerdict]) -> str:
+def _label(
+    status: ExitStatus, counts: Counter[Kind], is_undecided: bool, metrics: Sequence[MetricVerdict], fails_on_time: bool
+) -> str:
     if status is ExitStatus.REGRESSION:
         fails_on_metric = any(status_of_metric(metric) is ExitStatus.REGRESSION for metric in metrics)
-        return "Regression" if counts[Kind.SLOWER] or fails_on_metric else "Failure"
+        return "Regression" if fails_on_time or fails_on_metric else "Failure"
     if status is ExitStatus.NO_ANSWER:
         return "Undecided, no answer" if is_undecided else "No answer"
     if status is ExitStatus.BAD_INPUT:
@@ -96,20 +110,29 @@ def size_of_regression(verdicts: Sequence[Verdict], new_build: str | None) -> li
     return [f"{sentence}, with {new_build}" if new_build else sentence]
 
 
-def headline(verdicts: Sequence[Verdict], strict: bool = False, remarks: Sequence[str] = ()) -> str:
-    status = exit_status(verdicts, strict)
+def headline(
+    verdicts: Sequence[Verdict], strict: bool = False, remarks: Sequence[str] = (), effect: StepEffect | None = None
+) -> str:
+    by_step = effect.statuses(strict) if effect else None
+    status = exit_status(verdicts, strict, by_step)
     counts = Counter(verdict.kind for verdict in verdicts)
     undecided = [verdict for verdict in verdicts if verdict.kind is Kind.INCONCLUSIVE]
     decided = [verdict for verdict in verdicts if verdict.ratio is not None and verdict.kind is not Kind.INCONCLUSIVE]
     is_undecided = len(undecided) > len(decided)
     tally = ", ".join(f"{counts[kind]:,} {kind.value}" for kind in Kind if counts[kind])
     metrics = [metric for verdict in verdicts for metric in verdict.metrics.values()]
-    sentences = [f"{_label(status, counts, is_undecided, metrics)}: {tally}", *_shortfalls(verdicts, strict)]
+    of_slower = [status_of_time(verdict, strict, by_step) for verdict in verdicts if verdict.kind is Kind.SLOWER]
+    label = _label(status, counts, is_undecided, metrics, fails_on_time=ExitStatus.REGRESSION in of_slower)
+    if effect and effect.step.seconds:
+        sentences = [f"{label}: {effect_in_words(effect)}", f"Cases: {tally}", *cost_in_words(effect)]
+    else:
+        sentences = [f"{label}: {tally}"]
+    sentences += _shortfalls(verdicts, strict, by_step)
 
     if is_undecided:
         to_settle = undecided
     else:
-        to_settle = [verdict for verdict in undecided if status_of_time(verdict, strict) is not ExitStatus.OK]
+        to_settle = [verdict for verdict in undecided if status_of_time(verdict, strict, by_step) is not ExitStatus.OK]
     if to_settle and status is not ExitStatus.REGRESSION:
         sentences.append(_what_would_settle(to_settle))
     sentences += [*headline_sentences(verdicts, strict), *remarks]

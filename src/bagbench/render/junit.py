@@ -5,7 +5,7 @@ from collections import Counter
 from xml.etree import ElementTree
 
 from bagbench.judge.notes import joined
-from bagbench.judge.status import ExitStatus, status_of, status_of_metric
+from bagbench.judge.status import ExitStatus, StepStatuses, status_of, status_of_metric, status_of_time
 from bagbench.judge.verdict_set import VerdictSet
 from bagbench.model.verdict import Kind, MetricKind, Verdict
 from bagbench.render.verdicts import interval
@@ -30,11 +30,12 @@ def _message(verdict: Verdict) -> str:
     return _legal(joined(lead, since, verdict.note, *changed_metrics))
 
 
-def _element(verdict: Verdict, strict: bool) -> str | None:
+def _element(verdict: Verdict, strict: bool, by_step: StepStatuses) -> str | None:
     """Return the element's name, or None for a pass. Whatever fails the command is red in a CI test view too."""
-    if status_of(verdict, strict) is not ExitStatus.OK:
+    if status_of(verdict, strict, by_step) is not ExitStatus.OK:
         is_worse = any(status_of_metric(metric) is ExitStatus.REGRESSION for metric in verdict.metrics.values())
-        return "failure" if verdict.kind is Kind.SLOWER or is_worse else "error"
+        is_costly = verdict.kind is Kind.SLOWER and status_of_time(verdict, strict, by_step) is ExitStatus.REGRESSION
+        return "failure" if is_costly or is_worse else "error"
     return None if verdict.kind in (Kind.SAME, Kind.FASTER) else "skipped"
 
 
@@ -45,7 +46,7 @@ def to_junit(verdicts: VerdictSet) -> str:
     for verdict in verdicts.records:
         classname = _legal(f"bagbench.{verdicts.cases[verdict.id].op}")
         test = ElementTree.SubElement(suite, "testcase", classname=classname, name=_legal(verdict.id))
-        if kind := _element(verdict, verdicts.strict):
+        if kind := _element(verdict, verdicts.strict, verdicts.step_statuses):
             counts[kind] += 1
             detail = ElementTree.SubElement(test, kind, message=_message(verdict))
             detail.text = _legal(verdicts.commands.get(verdict.id, ""))

@@ -19,6 +19,7 @@ from bagbench.model.settings import Settings
 from bagbench.render import verdicts as verdict_report
 from bagbench.render.machine import changes_of_reference
 from bagbench.render.outline import BulletList, CodeBlock, Grid, Heading, Part, shortened
+from bagbench.render.steps import shares
 from bagbench.render.summary import summary, varied_axes
 from bagbench.render.verdict_sets import describe_side
 from bagbench.render.verdicts import ROWS_SHOWN
@@ -115,6 +116,8 @@ def _one_run(view: View, most: int) -> Iterator[Part]:
     if reasons:
         lines = [f"{plural(count, 'case')} {reason}" for reason, count in reasons.most_common()]
         yield _short_list("Not measured", lines, most)
+    if view.last_run:
+        yield from shares(view.last_run, most)
     if view.last_run and (varied := varied_axes(view.last_run)):
         yield from summary(view.last_run, varied, view.history.thresholds, is_brief=True)
 

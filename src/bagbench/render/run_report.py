@@ -11,6 +11,7 @@ from bagbench.model.samples import Status
 from bagbench.render.console import render
 from bagbench.render.outline import terminal_parts
 from bagbench.render.run_table import every_row
+from bagbench.render.steps import shares
 from bagbench.render.summary import summary, varied_axes
 from bagbench.units import plural
 
@@ -73,7 +74,7 @@ def render_run(run: Run, everything: bool = False, thresholds: Thresholds | None
     shows_rows = everything or len(measured) <= _ROWS_ON_A_SCREEN or not varied
     ratio_count = sum(len(row) - 1 for rows in varied.values() for row in rows)
     is_brief = ratio_count > _RATIOS_IN_DETAIL
-    parts = list(every_row(measured)) if shows_rows else []
+    parts = list(every_row(measured, run.step)) if shows_rows else []
     if varied:
         blank_line, *tables = terminal_parts(summary(run, varied, thresholds or Thresholds(), is_brief))
         if shows_rows:
@@ -81,4 +82,5 @@ def render_run(run: Run, everything: bool = False, thresholds: Thresholds | None
         parts += tables
     if not shows_rows:
         parts.append("--all shows every case, and --by AXIS every ratio along one axis.")
+    parts += terminal_parts(shares(run, None if everything else _ROWS_ON_A_SCREEN))
     return render([*parts, *_closing(run)])

@@ -9,9 +9,11 @@ from bagbench.model.axis import PHASES
 from bagbench.model.case import Case
 from bagbench.model.metric import EXACT_METRICS, METRICS
 from bagbench.model.samples import Outcome
+from bagbench.model.step import Step
 from bagbench.render.case_names import axis_name, named_axes
 from bagbench.render.columns import ColumnLayout
 from bagbench.render.metrics import format_value
+from bagbench.render.steps import names_of
 from bagbench.units import format_rate, format_seconds, plural
 
 
@@ -114,10 +116,13 @@ def _group_table(title: str, outcomes: list[Outcome]) -> ColumnLayout:
     )
 
 
-def every_row(measured: list[Outcome]) -> Iterator[RenderableType]:
+def every_row(measured: list[Outcome], step: Step | None = None) -> Iterator[RenderableType]:
     groups = defaultdict(list)
     for outcome in sorted(measured, key=lambda outcome: (outcome.case["device"], outcome.case.op)):
-        groups[f"{outcome.case.op} on {outcome.case['device']}"].append(outcome)
+        title = f"{outcome.case.op} on {outcome.case['device']}"
+        if names := names_of(step, outcome.case.id):
+            title = f"{names}, {title}"
+        groups[title].append(outcome)
     for position, (title, outcomes) in enumerate(groups.items()):
         if position > 0:
             yield ""

@@ -1,6 +1,7 @@
 """Describes what a comparison or a history set against what, and by which method."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from bagbench.judge.comparison import Comparison
 from bagbench.judge.history import History
@@ -9,8 +10,9 @@ from bagbench.judge.thresholds import Thresholds
 from bagbench.judge.verdict_set import VerdictSet
 from bagbench.model.case import Case
 from bagbench.model.run import Run
+from bagbench.model.step import Step
 from bagbench.model.verdict import Kind, Verdict
-from bagbench.render import machine
+from bagbench.render import machine, steps
 from bagbench.render.reproduce import ab_command
 from bagbench.units import format_share, plural
 
@@ -113,11 +115,18 @@ def _side_entry(run: Run) -> dict[str, str | None]:
     return {**name, "path": str(run.path), "id": run.id, "torch": run.environment.torch}
 
 
+def with_step(verdicts: VerdictSet, step: Step | None, thresholds: Thresholds) -> VerdictSet:
+    of_model = replace(verdicts, step=step, step_threshold=thresholds.step)
+    if not of_model.effect:
+        return of_model
+    return replace(of_model, warnings=[*verdicts.warnings, *steps.warnings_of(of_model.effect)])
+
+
 def of_comparison(comparison: Comparison) -> VerdictSet:
     base = comparison.base
     new = comparison.new
     cases = comparison.cases
-    return VerdictSet(
+    verdicts = VerdictSet(
         comparison.verdicts,
         cases,
         [*machine.warnings_of_comparison(comparison), *comparison.warnings],
@@ -133,6 +142,7 @@ def of_comparison(comparison: Comparison) -> VerdictSet:
         hardware=_hardware(base, new),
         remarks=[*_lone_shard(new), *machine.in_comparison(comparison)],
     )
+    return with_step(verdicts, new.step or base.step, comparison.thresholds)
 
 
 def of_history(history: History) -> VerdictSet:
@@ -150,7 +160,7 @@ def of_history(history: History) -> VerdictSet:
         return ab_command(history.cases[case_id], before.environment, after.environment, last.run)
 
     span = f", from {earlier[0].label}" if earlier else ""
-    return VerdictSet(
+    verdicts = VerdictSet(
         history.verdicts,
         history.cases,
         [*machine.warnings_of_history(history), *history.warnings()],
@@ -161,3 +171,4 @@ def of_history(history: History) -> VerdictSet:
         hardware=_hardware(last.run),
         remarks=[*_lone_shard(last.run), *machine.in_history(history)],
     )
+    return with_step(verdicts, last.run.step, history.thresholds)

@@ -9,8 +9,9 @@ from bagbench.judge.patterns import common_traits
 from bagbench.judge.status import looks_much_slower
 from bagbench.judge.verdict_set import VerdictSet
 from bagbench.model.axis import PHASES
+from bagbench.model.step import Step
 from bagbench.model.verdict import LARGE_SLOWDOWN, Kind, Reason, Verdict
-from bagbench.render import metrics
+from bagbench.render import metrics, steps
 from bagbench.render.headline import headline
 from bagbench.render.outline import BulletList, Grid, Heading, Part, shortened, shortened_lines
 from bagbench.units import format_change, format_seconds, plural
@@ -33,7 +34,7 @@ def column_names(verdicts: VerdictSet) -> tuple[str, str]:
 
 
 def conclusion(verdicts: VerdictSet) -> str:
-    return headline(verdicts.records, verdicts.strict, verdicts.remarks)
+    return headline(verdicts.records, verdicts.strict, verdicts.remarks, verdicts.effect)
 
 
 def _geometric_means(verdicts: VerdictSet, most: int | None) -> Iterator[Grid]:
@@ -99,7 +100,9 @@ def _change_row(verdict: Verdict, with_measured: bool, with_since: bool) -> list
     return row
 
 
-def _changes(title: str, verdicts: Iterable[Verdict], names: Sequence[str], most: int | None) -> Iterator[Grid]:
+def _changes(
+    title: str, verdicts: Iterable[Verdict], names: Sequence[str], most: int | None, step: Step | None
+) -> Iterator[Grid]:
     """Yield a table for each note, with the largest changes first."""
     for note, group in sorted(_by_note(verdicts).items()):
         has_since = any(verdict.since for verdict in group)
@@ -110,6 +113,10 @@ def _changes(title: str, verdicts: Iterable[Verdict], names: Sequence[str], most
         headers = [*names, *change_headers, "interval"]
         if has_since:
             headers.append("since")
+        if step:
+            headers.append("table")
+            for row in rows:
+                row.append(steps.names_of(step, row[0]))
         heading = f"{title} ({len(group):,})"
         if note:
             heading += f": {note}"
@@ -149,6 +156,7 @@ def outline(verdicts: VerdictSet, most: int | None = ROWS_SHOWN, with_warnings: 
     compared = verdicts.compared
     few = None if most is None else most // 4  # The limit for tables that call for no action.
     names = column_names(verdicts)
+    step = verdicts.step
     much_slower = []
     untimed = []
     timed = defaultdict(list)
@@ -166,16 +174,18 @@ def outline(verdicts: VerdictSet, most: int | None = ROWS_SHOWN, with_warnings: 
         yield f"on:   {verdicts.hardware}"
     if with_warnings and verdicts.warnings:
         yield BulletList("Warnings", verdicts.warnings)
+    if verdicts.effect:
+        yield steps.by_table(verdicts.effect, most)
     yield from _geometric_means(verdicts, most)
     for kind, changes in ((Kind.SLOWER, "regressions"), (Kind.FASTER, "speed-ups")):
         if timed[kind] and (traits := common_traits(compared, verdicts.cases, kind.value)):
             yield BulletList(f"What the {changes} have in common", traits)
-        yield from _changes(kind.value.capitalize(), timed[kind], names, most)
-    yield from _changes(f"Inconclusive, but {LARGE_SLOWDOWN}x or more", much_slower, names, most)
-    yield from _changes("Accepted", timed[Kind.ACCEPTED], names, few)
-    yield from _changes("Inconclusive", timed[Kind.INCONCLUSIVE], names, few)
+        yield from _changes(kind.value.capitalize(), timed[kind], names, most, step)
+    yield from _changes(f"Inconclusive, but {LARGE_SLOWDOWN}x or more", much_slower, names, most, step)
+    yield from _changes("Accepted", timed[Kind.ACCEPTED], names, few, step)
+    yield from _changes("Inconclusive", timed[Kind.INCONCLUSIVE], names, few, step)
     if most is None:
-        yield from _changes("Same", timed[Kind.SAME], names, most)
+        yield from _changes("Same", timed[Kind.SAME], names, most, step)
     yield from _untimed(untimed, most)
     yield from metrics.outline(verdicts.records, names, most)
     yield ""

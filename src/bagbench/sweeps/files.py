@@ -21,12 +21,13 @@ from bagbench.model.suite import built_in, known_axes
 from bagbench.model.sweep import Sweep
 from bagbench.model.values import Reader, Value
 from bagbench.sweeps.points import CaseMaker
+from bagbench.sweeps.steps import TABLE_KEYS, TableBlock, read_step
 from bagbench.sweeps.toml import TomlFile
 from bagbench.sweeps.user_code import Inspector, or_code, reader_of
 from bagbench.sweeps.where import read_typed
 from bagbench.sweeps.words import Typed, Words, are_words
 
-_TOP_LEVEL = ("sweep", "require", "processes")
+_TOP_LEVEL = ("sweep", "require", "processes", "step_seconds")
 
 Grid = dict[str, list[Value]]
 _SweepText = TomlFile | Words
@@ -76,8 +77,10 @@ def _read_grid(op: str, benchmark: Benchmark, block: dict[str, Any], place: Call
     readers = {**benchmark.readers, **{name: reader_of(axis) for name, axis in benchmark.axes.items()}}
     grid: Grid = {"op": [op]}
     for key, raw in block.items():
-        if key == "op":
+        if key == "op" or (key in TABLE_KEYS and key not in readers):
             continue
+        if key == "step_seconds" and key not in readers:
+            raise InputError(f"{place(key)}: belongs to the whole sweep. Put it above a file's first [[sweep]] line.")
         if key not in readers:
             owners = [name for name, other in built_in().items() if key in other.axes]
             belongs = f" It belongs to {', '.join(owners)}." if owners and not names_code(op) else ""
@@ -175,6 +178,16 @@ def _cross(file: _SweepText, blocks: list[_SweepBlock], maker: CaseMaker) -> Ite
                 yield maker.make(block.benchmark, dict(zip(block.grid, point, strict=True)))
 
 
+def _table_blocks(file: _SweepText, blocks: list[_SweepBlock], maker: CaseMaker) -> Iterator[TableBlock]:
+    """Where a block lists several values of an axis other than the phase, the model has the first."""
+    first_operators = {block.number: block for block in reversed(blocks)}
+    for number, block in sorted(first_operators.items()):
+        content = file.content["sweep"][number]
+        keys = {key: content[key] for key in TABLE_KEYS if key in content and key not in block.benchmark.axes}
+        grid = {axis: swept if axis == "phase" else swept[:1] for axis, swept in block.grid.items()}
+        yield TableBlock(number, keys, _cross(file, [block._replace(grid=grid)], maker))
+
+
 def _distinct(file: _SweepText, cases: Iterator[Case]) -> list[Case]:
     by_id: dict[str, Case] = {}
     for case in cases:
@@ -211,6 +224,7 @@ def load_sweep(name: str, folder: Path | None = None, inspector: Inspector | Non
         blocks = _read_blocks(file, _benchmark_finder(maker, inspector))
         _check_size(file, blocks)
         cases = _distinct(file, _cross(file, blocks, maker))
+        step = read_step(file, list(_table_blocks(file, blocks, maker)))
     valid_cases = []
     dropped = Counter[str]()
     for case in cases:
@@ -227,6 +241,7 @@ def load_sweep(name: str, folder: Path | None = None, inspector: Inspector | Non
         processes=_processes(file),
         source=name,
         files=frozenset(filter(None, [path, *maker.files])),
+        step=step,
     )
     if sweep.dropped and not sweep.cases:
         raise InputError(

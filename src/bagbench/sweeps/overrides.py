@@ -145,8 +145,11 @@ def _one_to_one(pairs: list[_CasePair], dropped: Counter[str]) -> list[_CasePair
     return kept
 
 
-def _paired(cases: Iterable[Case], base: _SideOverrides, new: _SideOverrides, dropped: Counter[str]) -> list[_CasePair]:
-    pairs = []
+def _paired(
+    cases: Iterable[Case], base: _SideOverrides, new: _SideOverrides, dropped: Counter[str]
+) -> dict[str, _CasePair]:
+    """The keys are the ids that the cases had without overrides."""
+    pairs = {}
     for case in cases:
         base_case = base.apply(case)
         new_case = new.apply(case)
@@ -155,7 +158,7 @@ def _paired(cases: Iterable[Case], base: _SideOverrides, new: _SideOverrides, dr
         elif isinstance(new_case, str):
             dropped[new_case] += 1
         else:
-            pairs.append(_CasePair(base_case, new_case))
+            pairs[case.id] = _CasePair(base_case, new_case)
     return pairs
 
 
@@ -183,10 +186,10 @@ def with_overrides(sweep: Sweep, base: Sequence[str], new: Sequence[str], inspec
     with CaseMaker(Path()) as base_maker, CaseMaker(Path()) as new_maker:
         base_side = _SideOverrides("base", base, base_maker, inspector)
         new_side = _SideOverrides("new", new, new_maker, inspector)
-        pairs = _paired(sweep.cases, base_side, new_side, dropped)
+        pairs_by_old_id = _paired(sweep.cases, base_side, new_side, dropped)
     base_side.refuse_unknown_axes()
     new_side.refuse_unknown_axes()
-    pairs = _suited(pairs, base_side, new_side, dropped)
+    pairs = _suited(list(pairs_by_old_id.values()), base_side, new_side, dropped)
     pairs = _one_to_one(pairs, dropped)
     required_devices = sweep.required_devices
     if base_side.sets("device") or new_side.sets("device"):
@@ -198,6 +201,7 @@ def with_overrides(sweep: Sweep, base: Sequence[str], new: Sequence[str], inspec
         dropped=dropped,
         required_devices=required_devices,
         files=sweep.files | base_maker.files | new_maker.files,
+        step=sweep.step and sweep.step.with_ids({old_id: pair.new.id for old_id, pair in pairs_by_old_id.items()}),
     )
     if not pairs:
         raise InputError(f"No case of sweep '{sweep.name}' has both sides ({'; '.join(overridden.dropped_notes())}).")

@@ -96,8 +96,9 @@ def select(
     if devices:
         sweep = _on_devices(sweep, devices)
     if flush_l2:
-        flushed = (case.with_values(flush_l2=True) if case.on_cuda else case for case in sweep.cases)
-        sweep = replace(sweep, cases=tuple({case.id: case for case in flushed}.values()))
+        flushed = {case.id: case.with_values(flush_l2=True) if case.on_cuda else case for case in sweep.cases}
+        step = sweep.step and sweep.step.with_ids({old_id: case.id for old_id, case in flushed.items()})
+        sweep = replace(sweep, cases=tuple({case.id: case for case in flushed.values()}.values()), step=step)
     sweep = _narrowed(sweep, where)
     if not keyword.strip():
         return sweep

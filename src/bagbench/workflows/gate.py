@@ -201,6 +201,8 @@ def run_gate(
         commands={case_id: command for part in reversed(against_bases) for case_id, command in part.commands.items()},
         strict=strict,
         hardware=leading.hardware,
+        step=tonight.step or (stable.step if stable else None),
+        step_threshold=thresholds.step,
     )
     if confirmation:
         confirmer = _Confirmer(tonight, confirmation, thresholds, accepted, _past_code(views, stable))

@@ -50,6 +50,7 @@ def new_runs(engine: Engine) -> list[Run]:
             source=engine.plan.sweep.source,
             shard=engine.plan.sweep.shard,
             overrides=pool.variant.overrides,
+            step=engine.plan.sweep.step_for(pool.variant.name),
         )
         for pool in engine.pools
     ]

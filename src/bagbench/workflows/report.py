@@ -221,7 +221,9 @@ def _conclusion(views: list[View], regressed: list[View]) -> VerdictSet | None:
         remarks.append(f"That is on {first.name}")
     for view in regressed:
         if view.verdicts and view is not first:
-            remarks.append(f"On {view.name}: {headline(view.verdicts.records).rstrip('.')}")
+            remarks.append(
+                f"On {view.name}: {headline(view.verdicts.records, effect=view.verdicts.effect).rstrip('.')}"
+            )
     return replace(verdicts, remarks=remarks)
 
 

@@ -32,4 +32,4 @@ def sweep_of_suspects(tonight: Run, ids: list[str], named_sweep: Sweep | None) -
     source = named_sweep.source if named_sweep else tonight.source
     cases = tuple(_with_its_files(case, sweep_cases, source) for case in suspects)
     devices = frozenset(case["device"] for case in suspects)
-    return Sweep(tonight.sweep, cases, required_devices=devices, source=tonight.source)
+    return Sweep(tonight.sweep, cases, required_devices=devices, source=tonight.source, step=tonight.step)

@@ -8,7 +8,10 @@ from bagbench.engine.budget import Budget
 from bagbench.engine.schedule import Quota
 from bagbench.engine.stopping import Measurements, Progress
 from bagbench.judge.changes import Change, measure_changes, on_new_ids
+from bagbench.judge.comparison import Comparison
 from bagbench.judge.metrics import timed_changes
+from bagbench.judge.status import ExitStatus
+from bagbench.judge.step_effect import StepEffect
 from bagbench.judge.thresholds import DEFAULT_THRESHOLD, Thresholds
 from bagbench.judge.untimed import comparable_ids
 from bagbench.model.metric import TIMED_METRICS
@@ -104,7 +107,15 @@ class UntilDecided:
         unsettled: dict[str, Change] = {}
         for changes in reversed(judged):  # The change in time comes last, so that it replaces a metric's.
             unsettled |= {case_id: change for case_id, change in changes.items() if not change.settled}
-        return unsettled
+        return {case_id: judged[0][case_id] for case_id in self._of_undecided_cost()} | unsettled
+
+    def _of_undecided_cost(self) -> list[str]:
+        """Return the slower cases of a model, while their cost may lie on either side of the step's threshold."""
+        step = self._new.step
+        if not (step and step.seconds):
+            return []
+        effect = StepEffect(step, Comparison(self._base, self._new, self._thresholds).verdicts, self._thresholds.step)
+        return list(effect.suspects) if effect.status is ExitStatus.NO_ANSWER else []
 
     def _is_worth_a_pair(self, changes: Sequence[Change]) -> bool:
         """By default, a large sweep does not start workers again for a few noisy cases that look unchanged."""

@@ -2,7 +2,9 @@
 
 import importlib
 import pkgutil
+from collections.abc import Iterable
 
+from bagbench.model.advice import AdvisedTable, Proposal
 from bagbench.model.benchmark import Benchmark
 from bagbench.model.suite import Suite
 from bagbench.suites.embeddings import operators
@@ -18,6 +20,12 @@ def _declared_operators() -> list[Benchmark]:
             if isinstance(member, Benchmark):
                 benchmarks[member.name] = member
     return list(benchmarks.values())
+
+
+def _propose(table: AdvisedTable) -> Iterable[Proposal]:
+    from bagbench.suites.embeddings.advising.proposals import proposals_for
+
+    return proposals_for(table)
 
 
 SUITE = Suite(
@@ -44,6 +52,8 @@ SUITE = Suite(
     json_kinds=[
         ("tables", "lookup_shares", "the result of `bagbench trace stats`"),
         ("tables", "bin_0", "a trace's table_configs.json"),
+        ("changes", "saved_seconds", "the result of `bagbench advise`"),
     ],
     read_operator_benchmark=read_name,
+    propose=_propose,
 )

@@ -13,7 +13,7 @@ from bagbench.errors import WRONG_INPUT, InputError
 from bagbench.files import ensure_writable, expand_home
 from bagbench.scratch import scratch_folder
 from bagbench.suites.embeddings.capture.journal import read_journal
-from bagbench.units import plural
+from bagbench.units import format_seconds, plural
 
 _GRACE_SECONDS = 2  # A choice. Ctrl-C at a terminal reaches the script too, which gets this long to end by itself.
 _WINDOWS_CTRL_C = 0xC000013A  # Windows gives this status to a process that Ctrl-C ended.
@@ -45,11 +45,13 @@ def _conclude(journal: Path, path: Path, trace: bool) -> bool:
         return False
 
     call_count = sum(calls.tally.calls for calls in seen.calls.values())
-    write_sweep(path, blocks, unexpressed, call_count)
-    table_count = len({name for block in blocks for name in block.tables})
-    case_count = sum(len(block.axes["phase"]) for block in blocks)
+    write_sweep(path, blocks, unexpressed, call_count, seen.step_seconds)
+    table_count = len({block.table for block in blocks})
+    case_count = sum({repr(block.axes): len(block.axes["phase"]) for block in blocks}.values())  # Equal ones are one.
     counts = f"{plural(call_count, 'call')} on {plural(table_count, 'table')} as {plural(case_count, 'case')}"
     print(f"Captured {counts} in {path}", file=sys.stderr)
+    if seen.step_seconds:
+        print(f"A step took {format_seconds(seen.step_seconds)}.", file=sys.stderr)
     return True
 
 

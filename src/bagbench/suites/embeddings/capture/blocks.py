@@ -26,8 +26,9 @@ _FITTED_SAMPLES = 4  # The samples that are nearest to the mean size decide a bl
 class Block:
     """A block of the sweep. `axes` lacks those at their defaults, and its `phase` is a list."""
 
-    tables: list[str]
+    table: str
     calls: int
+    keys: dict[str, Any]  # The keys that tell of the model, and are no axes.
     axes: dict[str, Any]
     remarks: list[str]
     sample: Sample | None  # If there is one, the block replays it from a trace.
@@ -58,7 +59,10 @@ def _fold(sizes: list[Calls]) -> list[Calls]:
             break
         rare, usual = sorted(pair, key=lambda calls: calls.tally.calls)
         joined = Calls(
-            rare.tally.plus(usual.tally), rare.samples + usual.samples, usual.grad_layout or rare.grad_layout
+            rare.tally.plus(usual.tally),
+            rare.samples + usual.samples,
+            usual.grad_layout or rare.grad_layout,
+            rare.per_step + usual.per_step,
         )
         sizes = [calls for calls in sizes if calls is not rare and calls is not usual]
         sizes.append(joined)
@@ -90,9 +94,23 @@ def _training(calls: Calls, update: Update | None, is_frozen: bool) -> tuple[dic
         return axes, [f"A sweep cannot express its optimizer, {update.optimizer}, so there is no step."]
     axes["phase"].append("step")
     axes["optimizer"] = update.axis_value
+    axes["fused"] = update.is_fused
     if update.differences:
-        return axes, [f"A sweep cannot express {update.optimizer}'s {update.differences}, so the step lacks that."]
+        options = ", ".join(update.differences)
+        return axes, [f"A sweep cannot express {update.optimizer}'s {options}, so the step lacks that."]
     return axes, []
+
+
+def _model_keys(table: str, calls: Calls, seen: Seen) -> dict[str, Any]:
+    per_step = float(f"{calls.per_step:.4g}")
+    keys: dict[str, Any] = {"name": table, "calls_per_step": int(per_step) if per_step.is_integer() else per_step}
+    if table in seen.tied:
+        keys["tied"] = True
+    if update := seen.updates.get(table):
+        unexpressed = list(update.differences) if update.axis_value else [update.optimizer]
+        if unexpressed:
+            keys["unexpressed"] = unexpressed
+    return keys
 
 
 def _read_as_a_sweep_would(axes: dict[str, Any], benchmark: Benchmark) -> None:
@@ -103,10 +121,10 @@ def _read_as_a_sweep_would(axes: dict[str, Any], benchmark: Benchmark) -> None:
             raise InputError(f"a sweep cannot express its {name}. {error}") from None
 
 
-def _block(table: str, axes: dict[str, Any], calls: Calls, update: Update | None, replays: bool) -> Block:
+def _block(table: str, axes: dict[str, Any], calls: Calls, seen: Seen, replays: bool) -> Block:
     """Raise InputError if no case can stand for the calls."""
     benchmark = built_in()[axes["op"]]
-    training, remarks = _training(calls, update, is_frozen=axes.get("frozen", False))
+    training, remarks = _training(calls, seen.updates.get(table), is_frozen=axes.get("frozen", False))
     norm_type = axes.pop("norm_type")
     if norm_type != 2:
         remarks.append(f"A sweep cannot express norm_type = {norm_type}, so the norm is the Euclidean one.")
@@ -137,7 +155,8 @@ def _block(table: str, axes: dict[str, Any], calls: Calls, update: Update | None
         for name, axis in benchmark.axes.items()
         if name in axes and (axis.always_in_id or axes[name] != axis.default)
     }
-    return Block([table], calls.tally.calls, {"op": axes["op"], **shown}, remarks, samples[0] if replays else None)
+    keys = _model_keys(table, calls, seen)
+    return Block(table, calls.tally.calls, keys, {"op": axes["op"], **shown}, remarks, samples[0] if replays else None)
 
 
 def _all_blocks(seen: Seen, replays: bool, unexpressed: list[str]) -> Iterator[Block]:
@@ -146,23 +165,16 @@ def _all_blocks(seen: Seen, replays: bool, unexpressed: list[str]) -> Iterator[B
         if calls.samples:
             by_table[kind.table, kind.axes].append(calls)
     for (table, axes), sizes in by_table.items():
-        update = seen.updates.get(table)
         try:
-            yield from [_block(table, dict(axes), calls, update, replays) for calls in _fold(sizes)]
+            yield from [_block(table, dict(axes), calls, seen, replays) for calls in _fold(sizes)]
         except InputError as error:
             unexpressed.append(f"{table} was left out: {error}")
 
 
 def blocks_of(seen: Seen, replays: bool) -> tuple[list[Block], list[str]]:
-    """Return the blocks, and sentences about what none of them stands for. Tables with equal cases share a block."""
+    """Return the blocks, and sentences about what none of them stands for."""
     unexpressed = list(seen.unexpressed)
     blocks = list(_all_blocks(seen, replays, unexpressed))
-    if replays:  # Each block replays ids of its own, so no two are equal.
-        return blocks, unexpressed
-    by_content: dict[str, Block] = {}
-    for block in blocks:
-        first = by_content.setdefault(repr((block.axes, block.remarks)), block)
-        if first is not block:
-            first.tables = list(dict.fromkeys(first.tables + block.tables))
-            first.calls += block.calls
-    return list(by_content.values()), unexpressed
+    if blocks and seen.step_seconds is None:
+        unexpressed.append("No whole step was seen after the first, so the sweep has no step_seconds.")
+    return blocks, unexpressed

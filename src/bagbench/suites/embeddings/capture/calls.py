@@ -20,9 +20,9 @@ _OPTIMIZERS = {
     "RowWiseAdagrad": "rwsadagrad",
     "Adam": "adam",
     "SparseAdam": "adam",
-    "AdamW": "adam",
+    "AdamW": "adamw",
 }
-_OPTIMIZER_OPTIONS = ("momentum", "weight_decay", "amsgrad", "fused", "foreach")  # Each of these changes the work.
+_OPTIMIZER_OPTIONS = ("momentum", "weight_decay", "amsgrad", "foreach")  # Each of these changes the work.
 
 
 class SeenLookup(NamedTuple):
@@ -151,5 +151,10 @@ def _axis_value_of(optimizer: torch.optim.Optimizer) -> str | None:
 
 
 def update_of(table: str, optimizer: torch.optim.Optimizer, group: Mapping[str, Any]) -> Update:
-    differences = ", ".join(option for option in _OPTIMIZER_OPTIONS if group.get(option))
-    return Update(table, type(optimizer).__name__, _axis_value_of(optimizer), differences)
+    axis_value = _axis_value_of(optimizer)
+    options = [option for option in _OPTIMIZER_OPTIONS if group.get(option)]
+    if axis_value == "adamw" or (axis_value == "adam" and group.get("decoupled_weight_decay")):
+        axis_value = "adamw" if "weight_decay" in options else "adam"  # Without a decay, AdamW does Adam's work.
+        options = [option for option in options if option != "weight_decay"]
+    is_fused = bool(group.get("fused")) and axis_value != "rwsadagrad"
+    return Update(table, type(optimizer).__name__, axis_value, tuple(options), is_fused)

@@ -53,14 +53,26 @@ class Update(NamedTuple):
     table: str
     optimizer: str  # The name of its class.
     axis_value: str | None  # None if a sweep has no such optimizer.
-    differences: str  # The options that it sets and a sweep cannot.
+    differences: tuple[str, ...]  # The options that it sets and a sweep cannot.
+    is_fused: bool
+
+
+class Tie(NamedTuple):
+    table: str  # Another layer uses this table too.
+
+
+class Pace(NamedTuple):
+    """The program's usual step."""
+
+    seconds: float | None  # None if no warm step was seen.
+    calls: dict[CallKind, float]
 
 
 class Unexpressed(NamedTuple):
     text: str
 
 
-Record = Tally | Sample | Gradient | Update | Unexpressed
+Record = Tally | Sample | Gradient | Update | Tie | Pace | Unexpressed
 
 
 @dataclass
@@ -68,6 +80,7 @@ class Calls:
     tally: Tally = field(default_factory=Tally)
     samples: list[Sample] = field(default_factory=list)
     grad_layout: str | None = None  # None unless a backward pass reached one of the samples.
+    per_step: float = 0.0
 
 
 @dataclass
@@ -75,6 +88,8 @@ class Seen:
     calls: dict[CallKind, Calls] = field(default_factory=lambda: defaultdict(Calls))
     updates: dict[str, Update] = field(default_factory=dict)
     unexpressed: list[str] = field(default_factory=list)
+    tied: set[str] = field(default_factory=set)
+    step_seconds: float | None = None
 
 
 def encode(kind: CallKind | None, *records: Record) -> bytes:
@@ -84,6 +99,7 @@ def encode(kind: CallKind | None, *records: Record) -> bytes:
 def read_journal(path: Path) -> Seen:
     """Only bagbench writes a journal, in a private folder. A killed script may leave its last entry cut short."""
     seen = Seen()
+    pace = Pace(None, {})
     with suppress(EOFError, FileNotFoundError, pickle.UnpicklingError), path.open("rb") as file:
         while True:
             kind, records = pickle.load(file)
@@ -98,6 +114,14 @@ def read_journal(path: Path) -> Seen:
                     seen.calls[kind].grad_layout = record.layout
                 elif isinstance(record, Update):
                     seen.updates[record.table] = record
+                elif isinstance(record, Tie):
+                    seen.tied.add(record.table)
+                elif isinstance(record, Pace):
+                    pace = record
                 else:
                     seen.unexpressed.append(record.text)
+    seen.step_seconds = pace.seconds
+    for kind, calls in seen.calls.items():
+        # A script that was killed in its first step has no pace, and all its calls belong to that step.
+        calls.per_step = pace.calls.get(kind, 0.0) if pace.calls else calls.tally.calls
     return seen

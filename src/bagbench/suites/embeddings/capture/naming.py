@@ -1,5 +1,6 @@
 """Names a table as its owner would: by its place in the model, or else by the line that looks it up."""
 
+import itertools
 import weakref
 from collections.abc import Iterator
 from functools import partial
@@ -53,14 +54,24 @@ class TableNames:
 
     def __init__(self) -> None:
         self._names: dict[int, str] = {}
+        self._taken: set[str] = set()
+        self.of_linear_layers: set[str] = set()  # The names of the weights that a Linear module has too.
 
     def known(self, tensor: torch.Tensor) -> str | None:
         return self._names.get(id(tensor))
 
     def _remember(self, tensor: torch.Tensor, name: str) -> None:
-        if id(tensor) not in self._names:
-            self._names[id(tensor)] = name
-            weakref.finalize(tensor, partial(self._names.pop, id(tensor), None))
+        """Two tables that one line looks up, or two models of one class, get a number to tell them apart."""
+        if id(tensor) in self._names:
+            return
+        numbered = (f"{name} #{number}" for number in itertools.count(2))
+        unique = next(each for each in itertools.chain([name], numbered) if each not in self._taken)
+        self._names[id(tensor)] = unique
+        self._taken.add(unique)
+        weakref.finalize(tensor, partial(self._forget, id(tensor)))
+
+    def _forget(self, address: int) -> None:
+        self._taken.discard(self._names.pop(address))
 
     def _search_models(self, table: torch.Tensor, frame: FrameType) -> None:
         """Go from the outermost module that is running, and name all its parameters at once."""
@@ -71,6 +82,9 @@ class TableNames:
             if isinstance(model, torch.nn.Module) and not is_bare and not self.known(table):
                 for path, parameter in model.named_parameters():
                     self._remember(parameter, f"{type(model).__name__}.{path.removesuffix('.weight')}")
+                for layer in model.modules():
+                    if type(layer) is torch.nn.Linear and (name := self.known(layer.weight)):
+                        self.of_linear_layers.add(name)
 
     def of(self, table: torch.Tensor, frame: FrameType) -> str:
         table = _owner(table)

@@ -16,10 +16,13 @@ from bagbench.units import plural
 _COMMENT_WIDTH = 116  # A choice, which keeps a line within 120 columns.
 
 
+def _printable(text: str) -> str:
+    """A module's name is the user's text, and must not end a comment or a string."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def _comment(text: str) -> list[str]:
-    """A module's name is the user's text, and must not end the comment."""
-    printable = "".join(character if character.isprintable() else " " for character in text)
-    return [f"# {line}" for line in textwrap.wrap(printable, _COMMENT_WIDTH)]
+    return [f"# {line}" for line in textwrap.wrap(_printable(text), _COMMENT_WIDTH)]
 
 
 def _value(value: object) -> str:
@@ -41,18 +44,20 @@ def _write_trace(path: Path, sample: Sample) -> None:
 
 def _lines(block: Block, all_calls: int) -> Iterator[str]:
     share = f"{plural(block.calls, 'call')}, {100 * block.calls / all_calls:.3g}% of all"
-    heading = f"{', '.join(block.tables)}: {share}."
+    heading = f"{block.table}: {share}."
     yield ""
     yield from _comment(" ".join([heading, *block.remarks]))
     yield "[[sweep]]"
-    for name, value in block.axes.items():
+    for name, value in {**block.keys, "name": _printable(block.table), **block.axes}.items():
         line = f"{name} = {_value(value)}"
         if name == "batches":
             line += "  # So many were seen. More would find colder caches."
         yield line
 
 
-def write_sweep(path: Path, blocks: list[Block], unexpressed: list[str], all_calls: int) -> None:
+def write_sweep(
+    path: Path, blocks: list[Block], unexpressed: list[str], all_calls: int, step_seconds: float | None
+) -> None:
     for number, block in enumerate(blocks, 1):
         if block.sample:
             block.axes["trace"] = f"{path.stem}-traces/{number}.pt"
@@ -61,6 +66,8 @@ def write_sweep(path: Path, blocks: list[Block], unexpressed: list[str], all_cal
     lines = _comment(f"`bagbench capture` wrote this sweep from {plural(all_calls, 'call')}. {holds}")
     for text in unexpressed:
         lines += _comment(text)
+    if step_seconds:
+        lines.append(f"step_seconds = {step_seconds:.4g}")
     for block in blocks:
         lines += _lines(block, all_calls)
     write_text(path, "\n".join(lines) + "\n")

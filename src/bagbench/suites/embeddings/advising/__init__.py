@@ -1,0 +1,1 @@
+"""The changes that `bagbench advise` tries on a table."""
