@@ -44,8 +44,8 @@ class Candidate:
 
     @property
     def applies(self) -> bool:
-        reasons = [after.benchmark.why_invalid(after) for _, _, after in self.changed_cases]
-        return bool(reasons) and not any(reasons)
+        cases = [after for _, _, after in self.changed_cases]
+        return bool(cases) and all(self.proposal.suits(case) and not case.benchmark.why_invalid(case) for case in cases)
 
 
 @dataclass(frozen=True)
@@ -101,11 +101,12 @@ def saving_of(
 
 
 def _together(savings: Sequence[Saving]) -> Candidate | None:
-    """Begin with the best change, and add each further one that sets other axes and still gives valid cases."""
+    """Begin with the best change, and add each further one that undoes nothing and still gives valid cases."""
     joined = savings[0].candidate
     for saving in savings[1:]:
         candidate = replace(joined, proposal=joined.proposal.joined_with(saving.candidate.proposal))
-        if joined.values.keys().isdisjoint(saving.candidate.values) and candidate.applies:
+        keeps_both = all(part.values.items() < candidate.values.items() for part in (joined, saving.candidate))
+        if keeps_both and candidate.applies:
             joined = candidate
     return None if joined is savings[0].candidate else joined
 

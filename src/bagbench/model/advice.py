@@ -23,6 +23,7 @@ class Proposal:
     values_for: Callable[[Case], Point]  # Given one of the table's cases, it returns the axes to change.
     line: str  # The line of PyTorch that makes the change.
     differs: str = ""  # How the results change. It is empty if they stay the same, apart from rounding.
+    suits: Callable[[Case], bool] = lambda case: True  # Whether it can still be made once others have changed a case.
     joins: "tuple[Proposal, ...]" = ()  # The single proposals that it makes together, if there are several.
 
     @property
@@ -38,5 +39,6 @@ class Proposal:
             lambda case: self.values_for(case) | other.values_for(case),
             f"{self.line}\n{other.line}",
             " ".join(filter(None, [self.differs, other.differs])),
+            lambda case: self.suits(case) and other.suits(case),
             self.parts + other.parts,
         )

@@ -190,14 +190,16 @@ def advise(sweep: Sweep, variant: Variant, settings: Settings) -> Advice:
         joined += combinations([saving for saving in single_savings if saving.candidate.table is table])
     bench.measure([], joined, "the best together")
     savings = list(single_savings)
-    for saving in bench.clear_savings(joined):  # Several changes are worth making only if they beat each of them.
+    for saving in bench.clear_savings(
+        joined
+    ):  # Several changes are worth making only if they clearly beat each of them.
         values = saving.candidate.values.items()
         parts = [
             single.saved.seconds
             for single in single_savings
             if single.candidate.table is saving.candidate.table and single.candidate.values.items() <= values
         ]
-        if saving.saved.seconds > max(parts, default=0):
+        if saving.saved.low > max(parts, default=0):
             savings.append(saving)
 
     measured = bench.measured

@@ -132,26 +132,27 @@ def _more_threads(table: AdvisedTable) -> Iterator[Proposal]:
         yield _setting(f"{threads} threads", f"torch.set_num_threads({threads})", threads=threads)
 
 
-def _suits_fbgemm(table: AdvisedTable) -> bool:
-    case = table.case
-    has_other_work = case.get("max_norm") or case.get("scale_grad_by_freq") or case.get("frozen")
+def _suits_fbgemm(case: Case) -> bool:
+    has_padding = case.get("padding_idx") is not None
+    has_other_work = has_padding or case.get("max_norm") or case.get("scale_grad_by_freq") or case.get("frozen")
     is_weighted = case.get("per_sample_weights", "none") != "none" or case.get("grad_on_weights")
-    if "bags" not in case or table.is_tied or has_other_work or is_weighted:
+    if "bags" not in case or has_other_work or is_weighted:
         return False
     shapes_fit = all(each["dim"] % 4 == 0 and each.get("mode") != "max" for each in tables_of(case))
     return shapes_fit and case["dtype"] in ("float32", "float16") and _optimizer(case) not in ("adam", "adamw")
 
 
 def _on_fbgemm(case: Case) -> Point:
-    """FBGEMM holds the table and updates it itself."""
+    """FBGEMM holds the table and updates it itself, without a dense gradient."""
     replaced = (axis for axis in ("api", "table_layout", "grad_layout", "coalesce", "fused") if axis in case)
-    return {"impl": "fbgemm"} | {axis: case.benchmark.defaults[axis] for axis in replaced}
+    sparse = case["sparse"] or case["phase"] == "step"
+    return {"impl": "fbgemm", "sparse": sparse} | {axis: case.benchmark.defaults[axis] for axis in replaced}
 
 
 def _fbgemm(table: AdvisedTable) -> Iterator[Proposal]:
-    if _suits_fbgemm(table) and table.case.get("padding_idx") is None and importlib.util.find_spec("fbgemm_gpu"):
+    if not table.is_tied and importlib.util.find_spec("fbgemm_gpu"):
         line = "SplitTableBatchedEmbeddingBagsCodegen([(rows, dim, location, device)], optimizer=...)  # fbgemm_gpu"
-        yield Proposal("FBGEMM", _on_fbgemm, line, _lost_options(table))
+        yield Proposal("FBGEMM", _on_fbgemm, line, _lost_options(table), _suits_fbgemm)
 
 
 def proposals_for(table: AdvisedTable) -> Iterator[Proposal]:
