@@ -4,7 +4,8 @@ python scripts/step_quality.py [--base BUILD] [upgrade | planted | two_towers | 
 
 `upgrade` compares BUILD with this build on the two towers, and `planted` makes their tables' update 30% slower. Each
 model's name applies its first advice, and its first that keeps the results. distilgpt2 needs transformers. The real
-figure comes from two processes that run the model's loop, with and without the change, and take turns.
+figure comes from two processes that run the model's loop, with and without the change, and take turns. If it
+is off by over 30%, it is taken again under the `steady` allocator, which shows how much of that is page faults.
 """
 
 import argparse
@@ -18,10 +19,13 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from bagbench.engine.host import STEADY
+
 MODELS = Path(__file__).with_name("step_models.py")
 PARTS = ("upgrade", "planted", "two_towers", "dlrm", "distilgpt2")
 STEPS = {"two_towers": 60, "dlrm": 120, "distilgpt2": 9}
 COLD_STEPS = 2
+TOLERANCE = 0.3
 # Both sides update one parameter at a time. The slow one then spins for a share of each table's update.
 PLANT = """
 import sys
@@ -84,8 +88,16 @@ def compared(folder: Path, *words: object) -> dict:
     return json.loads(verdicts.read_text())["step"]
 
 
-def against(stated: float, real: float, step: float) -> str:
-    return f"stated {1e3 * stated:.1f} ms, really {1e3 * real:.1f} ms ({real / stated - 1:+.0%}) of {1e3 * step:.1f} ms"
+def hold_against_model(model: str, sides: list[tuple[list[str], dict[str, str]]], stated: dict[str, float]) -> None:
+    """`stated` has the seconds that each side after the first should add, by a title."""
+    for allocator, variables in (("untuned", {}), ("steady", STEADY)):
+        step, added = real_steps(model, [(arguments, own | variables) for arguments, own in sides])
+        errors = [real / seconds - 1 for seconds, real in zip(stated.values(), added, strict=True)]
+        for (title, seconds), real, error in zip(stated.items(), added, errors, strict=True):
+            figures = f"stated {1e3 * seconds:+.1f} ms, really {1e3 * real:+.1f} ms ({error:+.0%})"
+            print(f"  {title}: {figures} in a step of {1e3 * step:.1f} ms, {allocator}", flush=True)
+        if abs(errors[0]) <= TOLERANCE:
+            break
 
 
 def planted(folder: Path) -> None:
@@ -93,8 +105,7 @@ def planted(folder: Path) -> None:
     plain = {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
     wrapped = [f"--{side}-env=PYTHONPATH={plain['PYTHONPATH']}" for side in ("base", "new")]
     stated = compared(folder, *wrapped, "--new-env=PLANT=0.3")["change_seconds"]
-    step, (lost,) = real_steps("two_towers", [([], plain), ([], plain | {"PLANT": "0.3"})])
-    print(f"  the cost: {against(stated, lost, step)}")
+    hold_against_model("two_towers", [([], plain), ([], plain | {"PLANT": "0.3"})], {"the cost": stated})
 
 
 def advised(model: str, folder: Path) -> None:
@@ -107,10 +118,8 @@ def advised(model: str, folder: Path) -> None:
     changes = [first]
     if not first["same_results"]:
         changes += [change for change in others if change["same_results"]][:1]
-    step, added = real_steps(model, [([], {}), *(([json.dumps(change)], {}) for change in changes)])
-    for change, seconds in zip(changes, added, strict=True):
-        remark = ", with what the other layers gain" if "threads" in change["set"] else ""
-        print(f"  {change['name']}, {change['change']}: {against(change['saved_seconds'], -seconds, step)}{remark}")
+    stated = {f"{change['name']}, {change['change']}": -change["saved_seconds"] for change in changes}
+    hold_against_model(model, [([], {}), *(([json.dumps(change)], {}) for change in changes)], stated)
 
 
 def main() -> None:

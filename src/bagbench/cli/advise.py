@@ -30,9 +30,10 @@ _ROWS_SHOWN = 12
 )
 @click.option(
     "--allocator",
-    type=click.Choice(ALLOCATORS),
-    default="system",
-    help="system (default): page faults are timed, as in your script. retain: glibc keeps freed memory.",
+    type=click.Choice(["steady", *ALLOCATORS]),
+    default="steady",
+    help="steady (default): time the page faults that every untuned program pays, which are those of blocks from "
+    "32 MiB. retain: time none. system: leave glibc be.",
 )
 def advise_command(
     selection: SelectionOptions,

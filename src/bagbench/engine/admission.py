@@ -62,7 +62,7 @@ def _has_one_gpu_context(pool: WorkerPool, groups: Sequence[Group]) -> bool:
 
 
 def _note_block(plan: Plan, group: Group, largest_block: float) -> None:
-    if plan.settings.allocator == "retain" and largest_block >= host.LARGE_BLOCK:
+    if plan.settings.allocator != "system" and largest_block >= host.LARGE_BLOCK:
         for subject in group.subjects:  # The sides of a comparison must have the same allocator.
             subject.worker_key = subject.worker_key._replace(large_blocks=True)
 

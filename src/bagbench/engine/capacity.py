@@ -13,7 +13,7 @@ from bagbench.units import format_bytes, plural
 
 _USABLE_SHARE = 0.9  # A footprint is only an estimate, so some memory is kept spare.
 _CONTEXT_BYTES = 600 * 10**6  # A choice, for what CUDA itself takes on a GPU in each process.
-_HEAP_COPIES = {"retain": 2, "system": 1}  # A heap that never shrinks has holes.
+_HEAP_COPIES = {"retain": 2, "steady": 1, "system": 1}  # A heap that never shrinks has holes.
 
 
 @dataclass(frozen=True)

@@ -23,9 +23,8 @@ class Plan:
     variants: Sequence[Variant]
     settings: Settings  # `settings.processes` counts the passes that are certain. A stopping rule may add more.
     grouping: Grouping = Grouping.SIDES
-    sections: Mapping[str, str] = field(
-        default_factory=dict
-    )  # IN_ORDER groups only cases whose ids have one value here.
+    # IN_ORDER groups only the cases of one section. The keys are their ids.
+    sections: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def has_reference_builds(self) -> bool:

@@ -77,7 +77,7 @@ class _VerdictFile(Struct):
 
 def _entry(verdict: Verdict, case: Case, step: Step | None) -> dict[str, Any]:
     metrics = {name: metric_row(metric) for name, metric in verdict.metrics.items()}
-    names = {"tables": step.names.get(verdict.id, [])} if step else {}
+    names = {"table_names": step.names.get(verdict.id, [])} if step else {}
     return {"id": verdict.id, "case": case.to_dict(), **names, **to_row(verdict), "metrics": metrics}
 
 

@@ -111,6 +111,13 @@ def _together(savings: Sequence[Saving]) -> Candidate | None:
     return None if joined is savings[0].candidate else joined
 
 
+def beats_its_parts(joined: Saving, singles: Sequence[Saving]) -> bool:
+    """Several changes are worth making only if they clearly save more than each of them does alone."""
+    of_table = (single for single in singles if single.candidate.table is joined.candidate.table)
+    parts = (single for single in of_table if single.candidate.proposal in joined.candidate.proposal.parts)
+    return all(joined.saved.low > part.saved.seconds for part in parts)
+
+
 def combinations(savings: Sequence[Saving]) -> Iterator[Candidate]:
     """Join one table's best changes: those that keep the results, and all. The largest saving must come first."""
     with_same_results = [saving for saving in savings if saving.has_same_results]

@@ -45,7 +45,10 @@ class VerdictSet:
 
     @cached_property
     def frame(self) -> pd.DataFrame:
-        return to_frame(self.records, self.cases)
+        frame = to_frame(self.records, self.cases)
+        if self.step:
+            frame["table_names"] = [", ".join(self.step.names.get(verdict.id, [])) for verdict in self.records]
+        return frame
 
     @property
     def compared(self) -> pd.DataFrame:

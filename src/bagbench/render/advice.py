@@ -30,6 +30,14 @@ def _headline(advice: Advice) -> str:
     return f"{sentence}, but changes the results.{alternative}"
 
 
+def _best_of_each_table(savings: Sequence[Saving], step_seconds: float | None) -> Iterator[str]:
+    best = {saving.candidate.table.name: saving.saved.seconds for saving in reversed(savings)}
+    if len(best) > 1:
+        seconds = sum(best.values())
+        share = f", {percent(seconds / step_seconds)} of the step" if step_seconds else ""
+        yield f"The best of these for each of {len(best):,} tables saves {milliseconds(seconds)} in all{share}."
+
+
 def _memory(saving: Saving) -> str:
     size = saving.saved_bytes
     if size is None:
@@ -71,6 +79,7 @@ def outline(advice: Advice, most: int | None, with_warnings: bool = True) -> Ite
     for title, savings in (("Same results, apart from rounding", same), ("Different results", other)):
         if savings:
             yield _ranking(title, savings, advice.step_seconds, most)
+            yield from _best_of_each_table(savings, advice.step_seconds)
     if differences := _by_proposal(other[:most], "differs"):
         yield BulletList("What differs", [f"{title} ({names}): {text}" for (title, text), names in differences.items()])
     if lines := _by_proposal([*same[:most], *other[:most]], "line"):
@@ -82,5 +91,5 @@ def outline(advice: Advice, most: int | None, with_warnings: bool = True) -> Ite
     yield ""
     yield (
         f"{plural(advice.tried, 'change')} took turns with the tables as they are, and savings within the noise are "
-        "left out. Only the tables were measured. Savings of one table do not add up, and those of several do."
+        "left out. Only the tables were measured, and the savings of one table do not add up."
     )

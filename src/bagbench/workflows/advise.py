@@ -12,7 +12,7 @@ from bagbench.engine.stopping import FixedPasses, Measurements
 from bagbench.errors import InputError
 from bagbench.judge.contrasts import Contrast, contrasts, were_alternated
 from bagbench.judge.run_warnings import about_noise
-from bagbench.judge.savings import Advice, Candidate, Saving, combinations, saving_of
+from bagbench.judge.savings import Advice, Candidate, Saving, beats_its_parts, combinations, saving_of
 from bagbench.judge.step_shares import cost_of
 from bagbench.judge.thresholds import Thresholds
 from bagbench.model.advice import AdvisedTable
@@ -189,18 +189,8 @@ def advise(sweep: Sweep, variant: Variant, settings: Settings) -> Advice:
     for table in tables:
         joined += combinations([saving for saving in single_savings if saving.candidate.table is table])
     bench.measure([], joined, "the best together")
-    savings = list(single_savings)
-    for saving in bench.clear_savings(
-        joined
-    ):  # Several changes are worth making only if they clearly beat each of them.
-        values = saving.candidate.values.items()
-        parts = [
-            single.saved.seconds
-            for single in single_savings
-            if single.candidate.table is saving.candidate.table and single.candidate.values.items() <= values
-        ]
-        if saving.saved.low > max(parts, default=0):
-            savings.append(saving)
+    joined_savings = [saving for saving in bench.clear_savings(joined) if beats_its_parts(saving, single_savings)]
+    savings = [*single_savings, *joined_savings]
 
     measured = bench.measured
     own_outcomes = {case.id: bench.outcomes[case.id] for of_table in weighted.values() for _, case in of_table}
