@@ -1,9 +1,9 @@
 """Shows, without a network, whether bagbench's times and verdicts can be trusted on this GPU.
 
-python scripts/acceptance.py [--device cuda|cpu] [--out DIR] [core | breadth | STEP ...]
+python scripts/acceptance.py [--device cuda|cpu] [--out DIR] [core | breadth | model | STEP ...]
 
-It has two parts of at most 8 minutes each, `core` and `breadth`, and runs both unless it is given names. It writes
-DIR/report.md, and exits 1 if a step failed. A step that fails or runs out of time does not stop the others.
+Its parts take at most 8 minutes each, and it runs them all unless it is given names. It writes DIR/report.md, and
+exits 1 if a step failed. A step that fails or runs out of time does not stop the others.
 """
 
 import argparse
@@ -24,11 +24,12 @@ from pathlib import Path
 import pandas as pd
 
 from bagbench import load_results
+from bagbench.sweeps.files import load_sweep
 
 ROOT = Path(__file__).resolve().parents[1]
 INPUTS = ROOT / "scripts" / "acceptance_inputs"
 TRACE = ROOT / "tests" / "data" / "traces" / "trace_t24_bs512.pt.gz"
-# The seconds that each step may take, 465 in a part. What a step leaves over goes to those after it.
+# The seconds that each step may take, at most 465 in a part. What a step leaves over goes to those after it.
 PARTS = {
     "core": {
         "clocks": 35,
@@ -52,6 +53,10 @@ PARTS = {
         "selfcheck": 55,
         "sweeps": 70,
         "nightly": 80,
+    },
+    "model": {
+        "step": 90,
+        "advise": 120,
     },
 }
 LIMITS = {step: seconds for steps in PARTS.values() for step, seconds in steps.items()}
@@ -252,6 +257,36 @@ class Steps:
         self._bagbench("capture", "--out", sweep, "--steps", 4, INPUTS / "train.py", self.device)
         frame = self._run("captured", "--sweep", sweep, "--processes", 1)
         require("step" in set(frame["phase"][frame["status"] == "measured"]), "the model's step was not measured")
+
+    def _captured_model(self, name: str, *words: str) -> Path:
+        """The table is so large that its update is most of the step."""
+        sweep = self._new_file(f"{name}.toml")
+        rows = 150_000 if self.on_cpu else 4_000_000
+        self._bagbench("capture", "--out", sweep, INPUTS / "train.py", self.device, rows, *words)
+        return sweep
+
+    def step(self) -> None:
+        sweep = self._captured_model("model")
+        options = "--where=phase=step", "--base-set=fused=true", "--new-set=fused=false", "--budget=5s"
+        self._judge("step", "ab", "--sweep", sweep, *options, "--out-dir", self.folder / "step", expected=[1])
+        document = json.loads((self.folder / "step-verdicts.json").read_text())
+        require(document["step"]["low_seconds"] > 0, "an optimizer that is not fused costs the step nothing")
+        runs = document["base"]["path"], document["new"]["path"]
+        (verdict,) = self._judge("step-lenient", "compare", *runs, "--step-threshold=500%", expected=[0])
+        require(verdict["verdict"] == "slower", "the case lost its own verdict")
+
+    def advise(self) -> None:
+        sweep = self._captured_model("model")
+        advice = self._new_file("advice.json")
+        self._bagbench("advise", "--sweep", sweep, "--json", advice)
+        changes = json.loads(advice.read_text())["changes"]
+        require(any(change["set"].get("sparse") for change in changes), "no sparse gradient was advised")
+        stated = next((change["saved_seconds"] for change in changes if change["set"] == {"fused": True}), None)
+        require(stated, "no fused optimizer was advised")
+        fused = self._captured_model("model-fused", "fused")
+        real = load_sweep(str(sweep)).step.seconds - load_sweep(str(fused)).step.seconds
+        self.lines.append(f"A fused optimizer should save {1e3 * stated:.2f} ms, and saves {1e3 * real:.2f} ms.")
+        require(stated / 2 < real < 2 * stated, "the script's own saving is not within a factor of two")
 
     def explain(self) -> None:
         folder = self.folder / "explain"

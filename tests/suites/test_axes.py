@@ -134,6 +134,17 @@ def test_an_optimizer_that_differs_fails(monkeypatch, op, optimizer, sparse, nam
     assert random_cases.problem_of(case).startswith("failed: wrong result")
 
 
+@pytest.mark.parametrize("op", ["embedding", "dlrm"])
+@pytest.mark.parametrize("fused", [False, True])
+def test_adamw_takes_the_form_that_was_asked_for_and_fails_without_its_decay(monkeypatch, op, fused):
+    case = case_of(op, optimizer="adamw", fused=fused, sparse=False, phase="step")
+    assert random_cases.problem_of(case) is None
+    assert bool(building.build(case).timed.optimizers[-1].defaults["fused"]) == fused
+    real = torch.optim.AdamW
+    monkeypatch.setattr(torch.optim, "AdamW", lambda tables, **options: real(tables, **options | {"weight_decay": 0}))
+    assert random_cases.problem_of(case).startswith("failed: wrong result")
+
+
 def test_a_gradient_that_was_not_coalesced_fails(monkeypatch):
     case = case_of(sparse=True, coalesce=True, phase="backward")
     assert random_cases.problem_of(case) is None
