@@ -11,6 +11,7 @@ is off by over 30%, it is taken again under the `steady` allocator, which shows 
 import argparse
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -68,13 +69,17 @@ def real_steps(model: str, sides: list[tuple[list[str], dict[str, str]]]) -> tup
         for arguments, variables in sides:
             command = [sys.executable, MODELS, model, *arguments]
             streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-            loops.append(
-                stack.enter_context(subprocess.Popen(command, env=os.environ | variables, text=True, **streams))
-            )
+            loop = stack.enter_context(subprocess.Popen(command, env=os.environ | variables, text=True, **streams))
+            stack.callback(loop.kill)
+            loops.append(loop)
 
         def step(loop: subprocess.Popen) -> float:
+            """An idle loop is stopped, since its threads would spin on the cores that the next one needs."""
+            loop.send_signal(signal.SIGCONT)
             print(file=loop.stdin, flush=True)
-            return float(loop.stdout.readline() or sys.exit(f"This failed: {loop.args}"))
+            seconds = float(loop.stdout.readline() or sys.exit(f"This failed: {loop.args}"))
+            loop.send_signal(signal.SIGSTOP)
+            return seconds
 
         turns = [[step(loop) for loop in loops] for _ in range(COLD_STEPS + STEPS[model])][COLD_STEPS:]
     added = [statistics.median(turn[side] - turn[0] for turn in turns) for side in range(1, len(sides))]
