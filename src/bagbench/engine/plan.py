@@ -1,7 +1,7 @@
 """A plan says what a command measures. It does not change once the command has begun."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from bagbench.model.settings import Settings
@@ -23,6 +23,8 @@ class Plan:
     variants: Sequence[Variant]
     settings: Settings  # `settings.processes` counts the passes that are certain. A stopping rule may add more.
     grouping: Grouping = Grouping.SIDES
+    # IN_ORDER groups only the cases of one section. The keys are their ids.
+    sections: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def has_reference_builds(self) -> bool:
