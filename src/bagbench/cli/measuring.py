@@ -57,6 +57,7 @@ class TableOptions:
     everything: bool
 
 
+limit_option = click.option("--limit", is_flag=True, help=HELP["limit"])
 table_options = option_group(
     "table",
     TableOptions,

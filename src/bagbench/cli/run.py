@@ -8,6 +8,7 @@ from bagbench.cli.measuring import (
     TableOptions,
     build_options,
     check_outputs,
+    limit_option,
     measure_and_show,
     table_options,
 )
@@ -36,6 +37,7 @@ from bagbench.workflows.run_request import RESULTS_FOLDER, ChosenSettings, RunRe
     click.option("--reference-index-url", metavar="URL", help=HELP["reference_index_url"]),
 )
 @settings_options(
+    limit_option,
     click.option("--processes", type=click.IntRange(1, MOST_PROCESSES), help=HELP["processes"]),
     click.option(
         "--max-time", type=Seconds(LONGEST_MAX_TIME), help="How long each case is timed (default: 8 ms a process)."

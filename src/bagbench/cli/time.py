@@ -8,6 +8,7 @@ from bagbench.cli.measuring import (
     TableOptions,
     build_options,
     check_outputs,
+    limit_option,
     measure_and_show,
     table_options,
 )
@@ -34,9 +35,10 @@ _SECONDS_IN_A_PROCESS = 0.1
 @output_options("html", "markdown")
 @build_options()
 @settings_options(
+    limit_option,
     click.option(
         "--processes", type=click.IntRange(1, MOST_PROCESSES), default=1, help="Fresh worker processes (default: 1)."
-    )
+    ),
 )
 def time_command(
     selection: SelectionOptions,

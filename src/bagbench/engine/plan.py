@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from bagbench.engine.least_work_library import LeastWorkLibrary
 from bagbench.model.settings import Settings
 from bagbench.model.sweep import Sweep
 from bagbench.model.variant import Variant
@@ -23,6 +24,7 @@ class Plan:
     variants: Sequence[Variant]
     settings: Settings  # `settings.processes` counts the passes that are certain. A stopping rule may add more.
     grouping: Grouping = Grouping.SIDES
+    limit_library: LeastWorkLibrary | None = None  # With one, each case takes turns with its least work.
 
     @property
     def has_reference_builds(self) -> bool:

@@ -71,6 +71,12 @@ class Samples:
 
 
 @dataclass(frozen=True)
+class LimitSamples:
+    seconds: list[float]  # The times are per call.
+    why_none: str = ""
+
+
+@dataclass(frozen=True)
 class Released:
     is_spoiled: bool  # The case left something behind that would affect the next one, so the worker must be replaced.
 
@@ -160,6 +166,13 @@ class TakeSamples(Request[Samples]):
     rewarms: list[int]  # Before each sample come this many untimed calls.
     slowdown: float = 0.0
     primes_yardstick: bool = False  # The yardstick that is bound by memory runs first, and is not read.
+
+
+@dataclass(frozen=True)
+class TimeLimit(Request[LimitSamples]):
+    """Give the case's least work a turn."""
+
+    library: str  # The path of the compiled least_work.c, which CUDA does not need.
 
 
 @dataclass(frozen=True)

@@ -92,6 +92,7 @@ class Turn(NamedTuple):
     rewarms: list[int]  # Each of the turn's samples has its number of untimed calls here.
     primes_yardstick: bool = False
     finishes: Sequence[Subject] = ()  # The subjects that have then taken their last sample, and read the yardstick.
+    limits_after: Sequence[Subject] = ()  # The least work of each of these then has a turn.
 
 
 def turn_orders(
@@ -153,10 +154,15 @@ def _returning_calls(subject: Subject) -> int:
     return through_batches
 
 
+def _gets_limit(subject: Subject, plan: Plan) -> bool:
+    return plan.limit_library is not None and not subject.pool.variant.is_reference
+
+
 class _Team:
     def __init__(self, members: Sequence[Subject], plan: Plan, quota: Quota) -> None:
         self.members = members
         self.has_one_copy = len(members) == 1 or plan.grouping is not Grouping.SIDES
+        self.with_limits = [member for member in members if _gets_limit(member, plan)]
         self.shapes: dict[Subject, SampleShape] = {}
         min_time = plan.settings.min_time
         wanted_turns = []
@@ -186,6 +192,8 @@ class _Team:
 
     def rounds(self, is_alone: bool) -> list[list[Turn]]:
         """Among other teams, a round begins by going through the batches, so that it finds the caches as if alone."""
+        if self.has_one_copy and any(not member.case.on_cuda for member in self.with_limits):
+            is_alone = False  # The least work takes the caches as another team would.
         shape = self.shapes[self.fastest]
         most = max(1, int(_LONGEST_REQUEST_SECONDS / (shape.calls * self.fastest.call_seconds)))
         if not is_alone:
@@ -201,6 +209,7 @@ class _Team:
                 turns[0].rewarms[0] = max(shape.draw_rewarm(), 0 if is_alone else _returning_calls(self.fastest))
             if len(self.members) == 1:  # One request then serves the whole round.
                 turns = [turns[0]._replace(rewarms=[turn.rewarms[0] for turn in turns])]
+            turns[-1] = turns[-1]._replace(limits_after=self.with_limits)
             rounds.append(turns)
         self._end(rounds[-1])
         return rounds

@@ -5,7 +5,7 @@ from typing import Any
 
 from bagbench.engine.groups import Group, Subject
 from bagbench.engine.hold import Hold
-from bagbench.engine.protocol import Audit, Samples, TakeSamples, TimeGathers
+from bagbench.engine.protocol import Audit, Samples, TakeSamples, TimeGathers, TimeLimit
 from bagbench.engine.schedule import RANDOM, Quota, Turn, schedule
 from bagbench.model.metric import EXACT_METRICS, TIMED_METRICS, WALL
 from bagbench.model.samples import Replicate
@@ -94,11 +94,29 @@ def _audit(hold: Hold, turn: Turn, earlier_turns: list[Turn]) -> None:
             _samples(hold, earlier)
 
 
+def _limit_samples(hold: Hold, subject: Subject) -> list[float]:
+    """Give the subject's least work a turn. A case that lacks its limit in one process has none at all."""
+    library = hold.plan.limit_library
+    outcome = subject.outcome
+    if library and not (subject.case.on_cuda or library.path):
+        outcome.why_no_limit = library.why_missing
+    if not library or outcome.why_no_limit or not subject.is_live:
+        return []
+    reply = hold.ask(subject, TimeLimit(library.path))
+    if reply is None:
+        return []
+    if subject.worker.suspended_seconds:
+        return _limit_samples(hold, subject)
+    outcome.why_no_limit = reply.why_none
+    return list(map(_rounded, reply.seconds))
+
+
 def take_turns(hold: Hold, group: Group, quota: Quota) -> int:
     """Time the subjects in turns, add a replicate to each one's outcome, and return the most turns that one took."""
     turns = schedule(hold.live, hold.plan, quota)
     calls = {turn.subject: turn.calls for turn in turns}
     replies: dict[Subject, list[Samples]] = {subject: [] for subject in calls}
+    limits: dict[Subject, list[float]] = {subject: [] for subject in calls}
     audit_places = _audit_places(turns)
     for place, turn in enumerate(turns):
         if place in audit_places:
@@ -108,4 +126,9 @@ def take_turns(hold: Hold, group: Group, quota: Quota) -> int:
         for subject in turn.finishes:
             if subject.is_live:
                 _add_replicate(hold, subject, calls[subject], replies[subject])
+        for subject in turn.limits_after:
+            if not (subject.case.on_cuda and limits[subject]):  # A bandwidth bound is the same in every turn.
+                limits[subject] += _limit_samples(hold, subject)
+    for subject in filter(limits.get, hold.live):
+        subject.outcome.replicates[-1].limit_samples = limits[subject]
     return max(map(len, replies.values()))

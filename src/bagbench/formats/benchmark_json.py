@@ -69,6 +69,7 @@ def _replicates(path: Path, name: str, samples: list[float], entries: list[schem
             stored.unevenness or None,
             stored.metrics,
             stored.taken_off,
+            stored.limit_samples,
         )
         if stored.cuda:
             _move_wall_times_to_metrics(name, replicate)
@@ -94,6 +95,7 @@ def _outcome_from(case: Case, origin: schema.StoredOrigin) -> Outcome:
         partner=origin.paired_with,
         family=origin.family,
         ids_from=origin.ids_from,
+        why_no_limit=origin.why_no_limit,
     )
 
 

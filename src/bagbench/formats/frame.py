@@ -1,5 +1,6 @@
 """Turns stored runs into a tidy DataFrame."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -29,7 +30,12 @@ def _reported_figures(outcome: Reported) -> dict[str, Any]:
 def _measured_figures(outcome: Outcome) -> dict[str, Any]:
     samples = outcome.samples
     counts = {"rounds": len(samples), "processes": len(outcome.replicates)}
-    return {"median": outcome.median, "min": min(samples), **outcome.figures(), **counts}
+    figures = {"median": outcome.median, "min": min(samples), **outcome.figures(), **counts}
+    if limit := figures.pop("limit_seconds", None):
+        figures |= {"limit": limit, "limit_multiple": outcome.median / limit}
+    elif outcome.why_no_limit:
+        figures |= {"limit": math.nan, "limit_multiple": math.nan, "why_no_limit": outcome.why_no_limit}
+    return figures
 
 
 def _reference_figures(reference: Run, outcome: Outcome) -> dict[str, Any]:

@@ -48,6 +48,7 @@ class StoredReplicate(Struct, gc=False):
     preempted: float = 0.0
     taken_off: float = 0.0
     unevenness: float | None = None
+    limit_samples: tuple[Positive, ...] = ()
 
 
 class _RequiredYardsticks(Struct):
@@ -81,6 +82,7 @@ class StoredOrigin(Struct, kw_only=True):
     family: str | None = None
     ids_from: str | None = None
     unchecked: bool = False
+    why_no_limit: str = ""
 
 
 if TYPE_CHECKING:

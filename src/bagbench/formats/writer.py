@@ -32,6 +32,7 @@ def _replicate_entry(replicate: Replicate) -> dict[str, Any]:
         "metrics": metrics,
         "preempted": replicate.preempted,
         "taken_off": replicate.taken_off,
+        "limit_samples": replicate.limit_samples,
         "unevenness": replicate.unevenness,
     }
     return {"process": replicate.process, "rounds": len(replicate.samples), **_without_empty(optional)}
@@ -49,6 +50,7 @@ def _origin(outcome: Outcome) -> dict[str, Any]:
         "paired_with": outcome.partner,
         "family": outcome.family,
         "ids_from": outcome.ids_from,
+        "why_no_limit": outcome.why_no_limit,
         "unchecked": not outcome.is_checked,
     }
     return _without_empty(optional)

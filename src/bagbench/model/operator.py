@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from bagbench.model.auditor import Auditor
 from bagbench.model.auditor import Call as Call
+from bagbench.model.least_work import LeastWork, NoLimit
 
 
 class WrongResult(Exception):
@@ -72,6 +73,10 @@ class Operator(ABC):
     def own_times(self, calls: int) -> dict[str, float]:
         """Return the `seconds` and timed metrics of its latest calls, if it can tell them better than the clock."""
         return {}
+
+    def least_work(self) -> LeastWork:
+        """Say which data a call must move, or raise NoLimit. The operator has been called by then."""
+        raise NoLimit("only a built-in operator in one process tells which data a call must move")
 
     def share_inputs(self, other: "Operator") -> bool:
         """Read the other's large inputs from now on, if they are equal and only read. Tell whether it does."""

@@ -1,6 +1,7 @@
 """The records that measuring yields."""
 
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -25,6 +26,7 @@ class Replicate:
     unevenness: float | None = None  # Some stored runs have this key, which is kept and never read.
     metrics: dict[str, list[float]] = field(default_factory=dict)  # Each timed metric has samples of its own.
     taken_off: float = 0.0  # The part of `preempted` that is not in the samples.
+    limit_samples: Sequence[float] = ()  # The times of the case's least work, which took turns with it.
 
 
 @dataclass
@@ -46,6 +48,7 @@ class Outcome:
     partner: str | None = None  # The id of its counterpart on the other side, where that differs.
     family: str | None = None  # The cases of a run that share this name were measured in alternation.
     ids_from: str | None = None  # The name of the file that its inputs came from, for people.
+    why_no_limit: str = ""  # A limit was asked for, and this kept the case from having one.
 
     @property
     def is_foreign(self) -> bool:
@@ -79,6 +82,14 @@ class Outcome:
     @property
     def mean(self) -> float:
         return statistics.fmean(self.samples)
+
+    @property
+    def limit(self) -> float | None:
+        """Return the least time that the machine needs for a call, if that was measured."""
+        with_limit = [replicate for replicate in self.replicates if replicate.limit_samples]
+        if self.why_no_limit or not with_limit:
+            return None
+        return statistics.median(sample for replicate in with_limit for sample in replicate.limit_samples)
 
     def _mostly(self, key: str) -> bool:
         return sum(replicate.cuda.get(key, 0) for replicate in self.replicates) > len(self.replicates) / 2
@@ -118,6 +129,8 @@ class Outcome:
             figures["judged_on"] = "wall" if self.needs_wall_time else "device"
         for name in filter(self.has, (LOOKUP_TIME.name, EXCHANGE_TIME.name)):
             figures[name] = self.on_metric(name).median
+        if limit := self.limit:
+            figures["limit_seconds"] = limit
         return figures | self.exact
 
     def forget(self, process: int) -> None:

@@ -16,6 +16,7 @@ class Settings:
     timeout: float = 60.0  # A kernel counts as hung after this many seconds without an answer. Large cases get more.
     allocator: str = "retain"
     pin: bool = True
+    limit: bool = False  # Each case's limit is measured too.
 
     @classmethod
     def choose(cls, sweep_processes: int | None, **chosen: Any) -> "Settings":
@@ -41,6 +42,8 @@ HELP = {
     "Each case gets as many processes as its ratio needs, unless you give --processes. "
     "Give it twice on the night that you change it.",
     "reference_index_url": "The package index for a reference that is given as a version.",
+    "limit": "Also measure each case's limit: the least time that this machine needs to move its data. "
+    "On the CPU this needs a C compiler.",
     "by": "Set the values of this axis side by side, with their ratios.",
     "all": "Show every case, and not only the summary.",
     "out": "Store the run in this file, not under results/.",

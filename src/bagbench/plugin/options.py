@@ -36,6 +36,7 @@ _REFUSED = {
 _NEED_TIMES = (
     "--out",
     "--reference",
+    "--limit",
     "--benchmark-json",
     "--benchmark-save",
     "--benchmark-autosave",
@@ -54,6 +55,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--shard", metavar="I/N", help=HELP["shard"])
     add("--reference", action="append", default=[], metavar="BUILD", help=HELP["reference"])
     add("--reference-index-url", metavar="URL", help=HELP["reference_index_url"])
+    add("--limit", action="store_true", help=HELP["limit"])
     add("--by", metavar="AXIS", help=HELP["by"])
     add("--all", dest="all_cases", action="store_true", help=HELP["all"])
     add("--out", type=Path, metavar="FILE", help=HELP["out"])
@@ -132,6 +134,7 @@ def read_settings(config: pytest.Config) -> ChosenSettings:
         min_rounds=_if_typed(config, "--benchmark-min-rounds", int, MOST_ROUNDS),
         allocator=config.getoption("allocator"),
         pin=not config.getoption("no_pin"),
+        limit=config.getoption("limit"),
     )
 
 

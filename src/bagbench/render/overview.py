@@ -1,7 +1,6 @@
 """Holds what `report` and `gate` say in words and tables. The page adds charts."""
 
 import math
-import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,13 +9,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from bagbench.judge.bandwidth import Bandwidth, bandwidth_of
 from bagbench.judge.environments import differing_facts
 from bagbench.judge.history import History
 from bagbench.judge.verdict_set import VerdictSet
 from bagbench.model.run import Run
 from bagbench.model.settings import Settings
 from bagbench.render import verdicts as verdict_report
+from bagbench.render.limit_tables import about_limits
 from bagbench.render.machine import changes_of_reference
 from bagbench.render.outline import BulletList, CodeBlock, Grid, Heading, Part, shortened
 from bagbench.render.summary import summary, varied_axes
@@ -64,18 +63,6 @@ class View:
         outcomes = {case_id: outcome for case_id, outcome in run.outcomes.items() if case_id in on_this_machine}
         return replace(run, outcomes=outcomes)
 
-    @cached_property
-    def bandwidths(self) -> dict[str, Bandwidth]:
-        series = self.history.series
-        last = self.history.last
-        bandwidths = {}
-        for case_id in last.measured:
-            outcome = last.outcomes[case_id]
-            seconds = float(series.medians[-1, series.column[case_id]])
-            if bandwidth := bandwidth_of(outcome.case, seconds, outcome.bytes, last.run.environment_of(outcome)):
-                bandwidths[case_id] = bandwidth
-        return bandwidths
-
 
 @dataclass(frozen=True)
 class Overview:
@@ -115,6 +102,8 @@ def _one_run(view: View, most: int) -> Iterator[Part]:
     if reasons:
         lines = [f"{plural(count, 'case')} {reason}" for reason, count in reasons.most_common()]
         yield _short_list("Not measured", lines, most)
+    if view.last_run:
+        yield from about_limits(view.last_run.having("measured"))
     if view.last_run and (varied := varied_axes(view.last_run)):
         yield from summary(view.last_run, varied, view.history.thresholds, is_brief=True)
 
@@ -189,19 +178,6 @@ def environment_changes(view: View, most: int) -> Iterator[Part]:
         yield Grid(title, ["in", "what", "before", "after"], [], shortened(rows, most))
 
 
-def copy_bandwidth(view: View) -> Iterator[Part]:
-    if not view.bandwidths:
-        return
-    speeds = []
-    for copy in view.history.last.environment.copy_bandwidth:
-        if copy.gb_per_second:
-            threads = f" with {copy.threads} threads" if copy.threads > 1 else ""
-            speeds.append(f"{copy.gb_per_second:g} GB/s on {copy.device}{threads}")
-    share = statistics.median(bandwidth.share for bandwidth in view.bandwidths.values())
-    yield ""
-    yield f"A plain copy moved {', '.join(speeds)}. The median of all cases reaches {share:.0%} of a copy's speed."
-
-
 def _commands(verdicts: VerdictSet, most: int) -> Iterator[Part]:
     commands = list(verdicts.commands.values())
     title = "To reproduce each regression"
@@ -231,7 +207,6 @@ def outline(overview: Overview, with_warnings: bool = True) -> Iterator[Part]:
     if view:
         yield from _change_points(view, ROWS_SHOWN)
         yield from environment_changes(view, ROWS_SHOWN)
-        yield from copy_bandwidth(view)
     if overview.verdicts:
         yield from _commands(overview.verdicts, ROWS_SHOWN)
     if view:

@@ -11,6 +11,7 @@ from bagbench.model.run import Run
 from bagbench.model.samples import Outcome
 from bagbench.model.verdict import Kind
 from bagbench.render.case_names import short_name, value_name
+from bagbench.render.limit_tables import about_limits, multiples_by_value
 from bagbench.render.outline import BulletList, CaseFigure, Grid, Heading, Part
 from bagbench.units import format_ratio, format_seconds, format_share
 
@@ -140,8 +141,10 @@ def outline(run: Run, typed: str, thresholds: Thresholds, description: str) -> I
     yield description
     headers = [names[value] for value in values]
     yield Grid("Time per call, and its ratio to the first in the row", ["case"], headers, lines)
+    yield from multiples_by_value(axis, rows, {value: names[value] for value in values})
     if reasons:
         yield BulletList("Not measured", list(dict.fromkeys(reasons)))
     yield from ("", "A row names the axes that are not at their defaults.", ratios.legend)
     if not all(contrast.alternated for contrast in ratios.by_ids.values()):
         yield "† The two cases were not measured in alternation, so the noise is larger."
+    yield from about_limits([outcome for row in rows for outcome in measured_in(row)])

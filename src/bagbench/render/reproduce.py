@@ -57,7 +57,8 @@ def _case_words(case: Case, run: Run, sets_device: bool = False) -> list[str]:
 
 def run_command(case: Case, run: Run) -> str:
     build = ["--build", run.environment.build] if run.environment.build else []
-    return shlex.join(["bagbench", "run", *build, *_case_words(case, run)])
+    limit = ["--limit"] if run.settings.get("limit") else []
+    return shlex.join(["bagbench", "run", *build, *_case_words(case, run), *limit])
 
 
 def ab_command(case: Case, base: Environment, new: Environment, run: Run, base_run: Run | None = None) -> str:

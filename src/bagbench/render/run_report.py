@@ -9,6 +9,7 @@ from bagbench.judge.thresholds import Thresholds
 from bagbench.model.run import Run
 from bagbench.model.samples import Status
 from bagbench.render.console import render
+from bagbench.render.limit_tables import about_limits
 from bagbench.render.outline import terminal_parts
 from bagbench.render.run_table import every_row
 from bagbench.render.summary import summary, varied_axes
@@ -79,6 +80,7 @@ def render_run(run: Run, everything: bool = False, thresholds: Thresholds | None
         if shows_rows:
             parts.append(blank_line)
         parts += tables
+    parts += terminal_parts(about_limits(measured))
     if not shows_rows:
         parts.append("--all shows every case, and --by AXIS every ratio along one axis.")
     return render([*parts, *_closing(run)])

@@ -11,6 +11,7 @@ from bagbench.model.metric import EXACT_METRICS, METRICS
 from bagbench.model.samples import Outcome
 from bagbench.render.case_names import axis_name, named_axes
 from bagbench.render.columns import ColumnLayout
+from bagbench.render.limit_tables import limit_cells
 from bagbench.render.metrics import format_value
 from bagbench.units import format_rate, format_seconds, plural
 
@@ -29,6 +30,7 @@ def _figures(outcome: Outcome) -> dict[str, str]:
     cells = {
         time_header: format_seconds(outcome.median) + star,
         "spread": "" if figures["spread"] is None else f"±{figures['spread']:.0%}",
+        **limit_cells(outcome),
         "lookups/s": "" if outcome.lookups is None else format_rate(figures["lookups_per_second"]),
         "GB/s": "" if outcome.bytes is None else f"{figures['gb_per_second']:,.2f}",
         "wall": format_seconds(figures["wall_seconds"]) if outcome.case.on_cuda else "",

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from bagbench.engine.engine import started
+from bagbench.engine.least_work_library import LeastWorkLibrary, least_work_library
 from bagbench.engine.plan import Grouping, Plan
 from bagbench.engine.stopping import FixedPasses, StoppingRule
 from bagbench.errors import InputError
@@ -28,6 +29,16 @@ def _rule_for(run: Run, settings: Settings, may_add_passes: bool) -> StoppingRul
     return UntilPrecise(run, settings, may_add_passes)
 
 
+def _limit_library(sweep: Sweep) -> LeastWorkLibrary:
+    """Warn at once, so that nobody waits through a run for figures that it will lack."""
+    if all(case.on_cuda for case in sweep.cases):
+        return LeastWorkLibrary()
+    library = least_work_library()
+    if library.why_missing:
+        warn([f"No limit can be measured on the CPU: {library.why_missing}."])
+    return library
+
+
 def run_sweep(request: RunRequest) -> Run:
     """With references, each case gets as many processes as its ratios need, unless the user chose a number."""
     sweep = request.sweep
@@ -42,7 +53,8 @@ def run_sweep(request: RunRequest) -> Run:
     if request.references and may_add_passes and not sweep.processes:
         settings = replace(settings, processes=_PROCESSES_WITH_REFERENCE)
     grouping = Grouping.SIDES if request.references else Grouping.FAMILIES
-    with started(Plan(sweep, [request.variant, *request.references], settings, grouping)) as engine:
+    library = _limit_library(sweep) if settings.limit else None
+    with started(Plan(sweep, [request.variant, *request.references], settings, grouping, library)) as engine:
         run, *reference_runs = new_runs(engine)
         run.references = tuple(reference_runs)
         identities = {reference.environment.identity for reference in reference_runs}

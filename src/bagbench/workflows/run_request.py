@@ -22,6 +22,7 @@ class ChosenSettings:
     timeout: float | None = None
     allocator: str = Settings.allocator
     pin: bool = Settings.pin
+    limit: bool = Settings.limit
 
     def completed(self, sweep_processes: int | None = None) -> Settings:
         return Settings.choose(sweep_processes, **asdict(self))

@@ -13,8 +13,11 @@ import torch
 from bagbench.engine import protocol
 from bagbench.engine.worker import building, conduct, memory
 from bagbench.engine.worker.audit import SampleAudit
+from bagbench.engine.worker.bandwidth_bound import bandwidth_bound
 from bagbench.engine.worker.clocks import Clock, CpuClock, CudaClock
 from bagbench.engine.worker.core_time import CoreWatch
+from bagbench.engine.worker.limit_timer import LimitTimer
+from bagbench.engine.worker.mover import Mover
 from bagbench.engine.worker.process_state import ProcessState
 from bagbench.engine.worker.profiling import CaseProfiler
 from bagbench.engine.worker.ranks import leader_of
@@ -56,6 +59,7 @@ class BuiltCase:
         self._meter: memory.Meter | None = None
         self._held_before = 0.0
         self._settings_for_kernel: ProcessState | None = None
+        self._limit_timer: LimitTimer | None = None
 
     def resume(self) -> None:
         """Give the process the settings that this case had when its last request ended."""
@@ -220,11 +224,20 @@ class BuiltCase:
         preempted = max(min(spent.waited / threads, elapsed - spent.cpu / threads), taken_off)
         return sample | self.operator.own_times(calls), SampleLoad(elapsed, preempted, taken_off)
 
+    def limit_samples(self, library: str) -> list[float]:
+        if self.gpus:
+            return [bandwidth_bound(self.operator.least_work(), bool(self.case.get("flush_l2")))]
+        if self._limit_timer is None:
+            mover = Mover(self.operator.least_work(), library, self.case["threads"])
+            self._limit_timer = LimitTimer(mover, self._next_numbers, self._watch)
+        return self._limit_timer.take_turn()
+
     def release(self, collect: Callable[[], object]) -> bool:
         """Free the case, and tell whether a user's code kept some of what it allocated."""
         if "_watch" in vars(self):
             self._watch.close()
         with self._meter.counting() if self._meter else nullcontext():
+            self._limit_timer = None
             for name in ("operator", "clock", "profiler", "_rotation", "failure"):
                 vars(self).pop(name, None)
             collect()

@@ -32,6 +32,7 @@ from bagbench.engine.worker.ranks import leader_of
 from bagbench.engine.worker.yardstick import Yardstick
 from bagbench.model.case import Case
 from bagbench.model.code import Code
+from bagbench.model.least_work import NoLimit
 from bagbench.model.space import Space
 
 _RUNS_A_CHECK = (protocol.Prepare, protocol.Audit, protocol.Recheck)
@@ -162,6 +163,13 @@ class Handlers:
             samples.append({"yardstick": yardstick, **sample})
             loads.append(load)
         return protocol.Samples(samples, *map(sum, zip(*loads, strict=True)))
+
+    @_handle.register
+    def _time_limit(self, request: protocol.TimeLimit) -> protocol.LimitSamples:
+        try:
+            return protocol.LimitSamples(self.built.limit_samples(request.library))
+        except NoLimit as error:
+            return protocol.LimitSamples([], str(error))
 
     @_handle.register
     def _time_gathers(self, request: protocol.TimeGathers) -> Amount:

@@ -12,8 +12,10 @@ from bagbench.model.axis import spell
 from bagbench.model.case import Case
 from bagbench.model.metric import METRICS, WALL
 from bagbench.model.run import Run
+from bagbench.model.samples import Outcome
 from bagbench.model.values import Value
 from bagbench.model.verdict import Verdict
+from bagbench.render.limit_tables import limit_name
 from bagbench.render.overview import View
 from bagbench.render.reproduce import ab_command, run_command
 from bagbench.stats.groups import Floats
@@ -71,6 +73,12 @@ def _of_verdict(verdict: Verdict, case: Case) -> Entry:
     return entry
 
 
+def _of_limit(outcome: Outcome) -> Entry:
+    if limit := outcome.limit:
+        return {"limit": {"name": limit_name(outcome), "seconds": limit, "multiple": outcome.median / limit}}
+    return {"why_no_limit": outcome.why_no_limit} if outcome.why_no_limit else {}
+
+
 def _of_last_run(view: View, case_id: str, row: int | None) -> Entry:
     """`row` is the case's place among the last run's measured ones."""
     last = view.history.last
@@ -90,8 +98,10 @@ def _of_last_run(view: View, case_id: str, row: int | None) -> Entry:
     }
     if WALL.name in timed and case_id not in last.needs_wall_time:
         entry["device_seconds"] = float(last.figures[row, median])
-    if bandwidth := view.bandwidths.get(case_id):
-        entry |= bandwidth._asdict()
+    if outcome.bytes is not None:
+        entry["gb_per_second"] = outcome.bytes / entry["seconds"] / 1e9
+    if view.last_run and case_id in view.last_run.outcomes:
+        entry |= _of_limit(view.last_run.outcomes[case_id])
     return entry
 
 

@@ -11,7 +11,7 @@ import orjson
 from markupsafe import Markup
 
 from bagbench.render.outline import CaseFigure, Grid, Part
-from bagbench.render.overview import Overview, copy_bandwidth, environment_changes, lead, state_of_machine
+from bagbench.render.overview import Overview, environment_changes, lead, state_of_machine
 from bagbench.render.page.cases import has_derived_time
 from bagbench.render.page.views import view_data
 from bagbench.render.templating import templates
@@ -83,7 +83,6 @@ def to_html(overview: Overview) -> str:
         status=verdicts.exit_status if verdicts else None,
         machines=[view.name for view in views],
         machine_states=[[state_of_machine(view, views[0])] for view in views],
-        copy_bandwidths=[list(copy_bandwidth(view)) for view in views],
         environments=[list(environment_changes(view, _ROWS_IN_A_SECTION)) for view in views],
         data=_embedded(data),
         plotly=Markup(get_plotlyjs()),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from bagbench.model.least_work import LeastWork
 from bagbench.model.operator import Operator, WrongResult
 from bagbench.suites.embeddings.axes import ITEM_BYTES
 from bagbench.suites.embeddings.checking import renorm
@@ -18,6 +19,7 @@ from bagbench.suites.embeddings.checking.tables import Adagrad, Adam, CheckedTab
 from bagbench.suites.embeddings.checking.update import UpdateCheck
 from bagbench.suites.embeddings.counts import layer_tables
 from bagbench.suites.embeddings.inputs.lookup import digest
+from bagbench.suites.embeddings.least_work import least_work
 from bagbench.suites.embeddings.sizes import bucket_bytes_moved, bytes_moved
 from bagbench.suites.embeddings.tables import Spec
 from bagbench.suites.embeddings.timed.lookups import Lookups
@@ -63,6 +65,9 @@ class CheckedLookups(Operator):
         item = ITEM_BYTES[timed.layer.output_dtype if timed.layer else table["dtype"]]
         learns_weights = bool(timed.scales) and timed.scales[number].tensor.requires_grad
         return bytes_moved(table, tensor.shape[1] * tensor.element_size(), item, bool(timed.scales), learns_weights)
+
+    def least_work(self) -> LeastWork:
+        return least_work(self.case, self.timed)
 
     def _accumulators(self) -> Sequence[torch.Tensor]:
         if self.timed.layer:

@@ -1,0 +1,198 @@
+/* Makes the moves of model/least_work.py as fast as the machine allows, and computes nothing.
+ *
+ * Memory travels in cache lines, so a read touches one byte of each line. An update stores the byte that it read, and
+ * so changes no value. A write fills whole lines, which lets a CPU skip reading them first.
+ */
+#include <stdint.h>
+#include <string.h>
+#if defined(__SSE2__)
+#include <immintrin.h>
+#endif
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "ids are read by their first four bytes, which needs a little-endian CPU"
+#endif
+
+#if defined(__APPLE__) && defined(__aarch64__)
+#define LINE 128
+#else
+#define LINE 64
+#endif
+/* This many rows are read side by side, so that the CPU's own prefetcher follows them all. On an AMD EPYC, one row at a
+ * time took 1.2 to 1.7 times as long however it was prefetched, and 4 or 16 rows were no quicker than 8. */
+#define GROUP 8
+#define LINES_AHEAD 64   /* A choice. The first line of a row is prefetched at least this far ahead. */
+#define PAGE 4096        /* A source without ids is read as rows of up to this size, where prefetchers stop. */
+#define FRACTION_BITS 16 /* The bytes to write for each line that is read are a fixed-point number. */
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 8")
+
+#if defined(__AVX512F__)
+typedef __m512i Vector;
+#define STREAM _mm512_stream_si512
+#elif defined(__AVX__)
+typedef __m256i Vector;
+#define STREAM _mm256_stream_si256
+#elif defined(__SSE2__)
+typedef __m128i Vector;
+#define STREAM _mm_stream_si128
+#else
+typedef int64_t Vector __attribute__((vector_size(16)));
+#define STREAM(place, value) (*(volatile Vector *)(place) = (value))
+#endif
+
+/* mover.py declares the next three again. */
+enum { CACHED_STORES, STREAMING_STORES, MEMSET };
+
+typedef struct {
+    char *source;
+    int64_t source_bytes;
+    const char *ids; /* With NULL, the whole source is read. */
+    int64_t id_bytes;
+    int64_t ids_in_a_batch;
+    int64_t row_bytes;
+    int64_t updates;
+    char *target; /* The target begins with a line. */
+    int64_t target_bytes;
+} Move;
+
+typedef struct {
+    const Move *moves;
+    int64_t move_count;
+    int64_t stores;
+    int64_t threads;
+    /* The functions of torch's own OpenMP runtime. A second runtime's idle threads would spin against torch's. */
+    void (*parallel)(void (*)(void *), void *, unsigned, unsigned);
+    int (*thread_number)(void);
+    int (*thread_count)(void);
+} Job;
+
+/* One thread's share of a move. */
+typedef struct {
+    char *source;
+    const char *ids;
+    int64_t id_bytes;
+    int64_t rows;
+    int64_t row_bytes;
+    int64_t touches; /* A row lies in up to this many lines. */
+    char *target;
+    char *target_end;
+} Share;
+
+INLINE void touch(char *place, int updates) {
+    char value = *(volatile char *)place;
+    if (updates) *(volatile char *)place = value;
+}
+
+INLINE void write_line(char *line, int streams) {
+    const Vector zero = {0};
+    UNROLLED for (unsigned part = 0; part < LINE / sizeof(Vector); part++) {
+        if (streams) STREAM((Vector *)line + part, zero);
+        else ((volatile Vector *)line)[part] = zero;
+    }
+}
+
+INLINE char *row_at(const Share *share, int64_t number, int has_ids) {
+    if (!has_ids) return share->source + number * share->row_bytes;
+    uint32_t id;
+    memcpy(&id, share->ids + number * share->id_bytes, sizeof id);
+    return share->source + id * share->row_bytes;
+}
+
+INLINE int64_t place_in_row(const Share *share, int64_t line) {
+    return line == share->touches - 1 ? share->row_bytes - 1 : line * LINE;
+}
+
+/* The writes keep pace with the reads, so that the two overlap as they can in a real kernel. */
+INLINE void walk(Share share, int has_ids, int updates, int streams) {
+    int64_t steps = share.rows / GROUP * share.touches;
+    int64_t pace = steps ? ((share.target_end - share.target) << FRACTION_BITS) / steps : 0;
+    int64_t ahead = LINES_AHEAD / share.touches > GROUP ? LINES_AHEAD / share.touches : GROUP;
+    int64_t due = 0;
+    int64_t first = 0;
+    for (; first + GROUP <= share.rows; first += GROUP) {
+        char *rows[GROUP];
+        int64_t later = first + ahead;
+        if (later + GROUP <= share.rows) {
+            UNROLLED for (int row = 0; row < GROUP; row++) __builtin_prefetch(row_at(&share, later + row, has_ids));
+        }
+        UNROLLED for (int row = 0; row < GROUP; row++) rows[row] = row_at(&share, first + row, has_ids);
+        for (int64_t line = 0; line < share.touches; line++) {
+            int64_t place = place_in_row(&share, line);
+            UNROLLED for (int row = 0; row < GROUP; row++) touch(rows[row] + place, updates);
+            for (due += pace; due >= LINE << FRACTION_BITS; due -= LINE << FRACTION_BITS) {
+                write_line(share.target, streams);
+                share.target += LINE;
+            }
+        }
+    }
+    for (; first < share.rows; first++) {
+        char *row = row_at(&share, first, has_ids);
+        for (int64_t line = 0; line < share.touches; line++) touch(row + place_in_row(&share, line), updates);
+    }
+    for (; share.target < share.target_end; share.target += LINE) write_line(share.target, streams);
+}
+
+/* Each form gets its flags as constants, and so a loop without tests. */
+INLINE void walk_in_its_form(Share share, int has_ids, int updates, int streams) {
+    if (updates) walk(share, has_ids, 1, 0);
+    else if (streams) walk(share, has_ids, 0, 1);
+    else walk(share, has_ids, 0, 0);
+}
+
+static void make_move(const Job *job, const Move *move, int64_t batch, int64_t thread, int64_t threads) {
+    int64_t row_bytes = move->row_bytes;
+    int64_t rows = move->ids_in_a_batch;
+    if (!move->ids) {
+        row_bytes = move->source_bytes >= 8 * GROUP * PAGE ? PAGE : LINE; /* The bytes beyond the last row are few. */
+        rows = move->source_bytes / row_bytes;
+    }
+    int64_t first = rows * thread / threads;
+    int64_t target_lines = move->target_bytes / LINE;
+    Share share = {
+        .source = move->ids ? move->source : move->source + first * row_bytes,
+        .ids = move->ids ? move->ids + (batch * rows + first) * move->id_bytes : NULL,
+        .id_bytes = move->id_bytes,
+        .rows = rows * (thread + 1) / threads - first,
+        .row_bytes = row_bytes,
+        .touches = (row_bytes + LINE - 1) / LINE,
+        .target = move->target + target_lines * thread / threads * LINE,
+        .target_end = move->target + target_lines * (thread + 1) / threads * LINE,
+    };
+    int is_aligned = (uintptr_t)move->source % LINE == 0 && (row_bytes % LINE == 0 || LINE % row_bytes == 0);
+    if (move->ids && !is_aligned) share.touches++; /* A row that does not begin with a line may reach into one more. */
+    if (job->stores == MEMSET && move->target) {
+        memset(share.target, 0, share.target_end - share.target);
+        share.target = share.target_end;
+    }
+    int streams = job->stores == STREAMING_STORES;
+    if (move->ids) walk_in_its_form(share, 1, move->updates, streams);
+    else walk_in_its_form(share, 0, move->updates, streams);
+}
+
+typedef struct {
+    const Job *job;
+    int64_t batch;
+} Task;
+
+static void make_share(const Task *task, int64_t thread, int64_t threads) {
+    const Job *job = task->job;
+    for (int64_t number = 0; number < job->move_count; number++) {
+        make_move(job, job->moves + number, task->batch, thread, threads);
+    }
+#if defined(__SSE2__)
+    if (job->stores == STREAMING_STORES) _mm_sfence();
+#endif
+}
+
+static void in_thread(void *task) {
+    const Job *job = ((Task *)task)->job;
+    make_share(task, job->thread_number(), job->thread_count());
+}
+
+void make_moves(const Job *job, int batch) {
+    Task task = {job, batch};
+    if (job->threads > 1) job->parallel(in_thread, &task, job->threads, 0);
+    else make_share(&task, 0, 1);
+}
