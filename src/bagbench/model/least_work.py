@@ -26,7 +26,7 @@ class Block:
 class Selection:
     """A selection is the rows of a block that each batch's ids name."""
 
-    ids: Any  # A numpy array with a row for each batch.
+    ids: Any  # A contiguous numpy array of uint32, with a row for each batch.
     row_bytes: int
 
 

@@ -9,10 +9,6 @@
 #include <immintrin.h>
 #endif
 
-#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
-#error "ids are read by their first four bytes, which needs a little-endian CPU"
-#endif
-
 #if defined(__APPLE__) && defined(__aarch64__)
 #define LINE 128
 #else
@@ -22,8 +18,8 @@
  * time took 1.2 to 1.7 times as long however it was prefetched, and 4 or 16 rows were no quicker than 8. */
 #define GROUP 8
 #define LINES_AHEAD 64   /* A choice. The first line of a row is prefetched at least this far ahead. */
-#define PAGE 4096        /* A source without ids is read as rows of up to this size, where prefetchers stop. */
-#define FRACTION_BITS 16 /* The bytes to write for each line that is read are a fixed-point number. */
+#define STEP 4           /* Writes come after this many lines of each row. After every line, they cost a tenth more. */
+#define FRACTION_BITS 16 /* The bytes to write for each step are a fixed-point number. */
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 8")
@@ -48,8 +44,7 @@ enum { CACHED_STORES, STREAMING_STORES, MEMSET };
 typedef struct {
     char *source;
     int64_t source_bytes;
-    const char *ids; /* With NULL, the whole source is read. */
-    int64_t id_bytes;
+    const uint32_t *ids; /* With NULL, the whole source is read. */
     int64_t ids_in_a_batch;
     int64_t row_bytes;
     int64_t updates;
@@ -71,8 +66,7 @@ typedef struct {
 /* One thread's share of a move. */
 typedef struct {
     char *source;
-    const char *ids;
-    int64_t id_bytes;
+    const uint32_t *ids;
     int64_t rows;
     int64_t row_bytes;
     int64_t touches; /* A row lies in up to this many lines. */
@@ -94,21 +88,18 @@ INLINE void write_line(char *line, int streams) {
 }
 
 INLINE char *row_at(const Share *share, int64_t number, int has_ids) {
-    if (!has_ids) return share->source + number * share->row_bytes;
-    uint32_t id;
-    memcpy(&id, share->ids + number * share->id_bytes, sizeof id);
-    return share->source + id * share->row_bytes;
+    return share->source + (has_ids ? share->ids[number] : number) * share->row_bytes;
 }
 
 INLINE int64_t place_in_row(const Share *share, int64_t line) {
-    return line == share->touches - 1 ? share->row_bytes - 1 : line * LINE;
+    return line * LINE < share->row_bytes ? line * LINE : share->row_bytes - 1;
 }
 
 /* The writes keep pace with the reads, so that the two overlap as they can in a real kernel. */
 INLINE void walk(Share share, int has_ids, int updates, int streams) {
-    int64_t steps = share.rows / GROUP * share.touches;
+    int64_t steps = share.rows / GROUP * ((share.touches + STEP - 1) / STEP);
     int64_t pace = steps ? ((share.target_end - share.target) << FRACTION_BITS) / steps : 0;
-    int64_t ahead = LINES_AHEAD / share.touches > GROUP ? LINES_AHEAD / share.touches : GROUP;
+    int64_t ahead = has_ids && GROUP * share.touches < LINES_AHEAD ? LINES_AHEAD / share.touches : GROUP;
     int64_t due = 0;
     int64_t first = 0;
     for (; first + GROUP <= share.rows; first += GROUP) {
@@ -118,9 +109,10 @@ INLINE void walk(Share share, int has_ids, int updates, int streams) {
             UNROLLED for (int row = 0; row < GROUP; row++) __builtin_prefetch(row_at(&share, later + row, has_ids));
         }
         UNROLLED for (int row = 0; row < GROUP; row++) rows[row] = row_at(&share, first + row, has_ids);
-        for (int64_t line = 0; line < share.touches; line++) {
+        _Pragma("GCC unroll 4") for (int64_t line = 0; line < share.touches; line++) {
             int64_t place = place_in_row(&share, line);
             UNROLLED for (int row = 0; row < GROUP; row++) touch(rows[row] + place, updates);
+            if (line % STEP != STEP - 1 && line != share.touches - 1) continue;
             for (due += pace; due >= LINE << FRACTION_BITS; due -= LINE << FRACTION_BITS) {
                 write_line(share.target, streams);
                 share.target += LINE;
@@ -141,34 +133,50 @@ INLINE void walk_in_its_form(Share share, int has_ids, int updates, int streams)
     else walk(share, has_ids, 0, 0);
 }
 
+/* Rows of a few whole lines get their size as a constant too. */
+INLINE int has_lines(Share share, int64_t lines) { return share.touches == lines && share.row_bytes == lines * LINE; }
+
+INLINE Share with_lines(Share share, int64_t lines) {
+    share.touches = lines;
+    share.row_bytes = lines * LINE;
+    return share;
+}
+
+static int has_aligned_rows(const Move *move) {
+    return (uintptr_t)move->source % LINE == 0 && (move->row_bytes % LINE == 0 || LINE % move->row_bytes == 0);
+}
+
 static void make_move(const Job *job, const Move *move, int64_t batch, int64_t thread, int64_t threads) {
     int64_t row_bytes = move->row_bytes;
     int64_t rows = move->ids_in_a_batch;
-    if (!move->ids) {
-        row_bytes = move->source_bytes >= 8 * GROUP * PAGE ? PAGE : LINE; /* The bytes beyond the last row are few. */
-        rows = move->source_bytes / row_bytes;
+    if (!move->ids) { /* Each thread reads one group of long rows. A few lines at the end are left out. */
+        rows = GROUP * threads;
+        int64_t lines = move->source_bytes / LINE / rows;
+        if (lines > 0 && lines % 2 == 0) lines--; /* Rows of an odd length fall into different sets of the cache. */
+        row_bytes = lines * LINE;
     }
     int64_t first = rows * thread / threads;
     int64_t target_lines = move->target_bytes / LINE;
     Share share = {
         .source = move->ids ? move->source : move->source + first * row_bytes,
-        .ids = move->ids ? move->ids + (batch * rows + first) * move->id_bytes : NULL,
-        .id_bytes = move->id_bytes,
+        .ids = move->ids ? move->ids + batch * rows + first : NULL,
         .rows = rows * (thread + 1) / threads - first,
         .row_bytes = row_bytes,
         .touches = (row_bytes + LINE - 1) / LINE,
         .target = move->target + target_lines * thread / threads * LINE,
         .target_end = move->target + target_lines * (thread + 1) / threads * LINE,
     };
-    int is_aligned = (uintptr_t)move->source % LINE == 0 && (row_bytes % LINE == 0 || LINE % row_bytes == 0);
-    if (move->ids && !is_aligned) share.touches++; /* A row that does not begin with a line may reach into one more. */
+    if (move->ids && !has_aligned_rows(move)) share.touches++; /* Such a row may reach into one more line. */
     if (job->stores == MEMSET && move->target) {
         memset(share.target, 0, share.target_end - share.target);
         share.target = share.target_end;
     }
     int streams = job->stores == STREAMING_STORES;
-    if (move->ids) walk_in_its_form(share, 1, move->updates, streams);
-    else walk_in_its_form(share, 0, move->updates, streams);
+    if (!move->ids) walk_in_its_form(share, 0, move->updates, streams);
+    else if (has_lines(share, 1)) walk_in_its_form(with_lines(share, 1), 1, move->updates, streams);
+    else if (has_lines(share, 2)) walk_in_its_form(with_lines(share, 2), 1, move->updates, streams);
+    else if (has_lines(share, 4)) walk_in_its_form(with_lines(share, 4), 1, move->updates, streams);
+    else walk_in_its_form(share, 1, move->updates, streams);
 }
 
 typedef struct {

@@ -35,7 +35,6 @@ class _CMove(ctypes.Structure):
         ("source", ctypes.c_void_p),
         ("source_bytes", ctypes.c_int64),
         ("ids", ctypes.c_void_p),
-        ("id_bytes", ctypes.c_int64),
         ("ids_in_a_batch", ctypes.c_int64),
         ("row_bytes", ctypes.c_int64),
         ("updates", ctypes.c_int64),
@@ -83,7 +82,7 @@ def _require_in_bounds(move: Move) -> None:
         assert tensor.storage_offset() * tensor.element_size() + move.source.size <= tensor.untyped_storage().nbytes()
     assert move.writes is None or (move.writes.tensor is None and not move.updates)
     if (selection := move.selection) and selection.ids.size:
-        assert selection.ids.flags.c_contiguous and selection.ids.min() >= 0
+        assert selection.ids.flags.c_contiguous and selection.ids.dtype == "uint32"
         assert (int(selection.ids.max()) + 1) * selection.row_bytes <= move.source.size
 
 
@@ -91,7 +90,6 @@ def _c_move(move: Move, tensors: dict[Block, torch.Tensor]) -> _CMove:
     made = _CMove(source=tensors[move.source].data_ptr(), source_bytes=move.source.size, updates=move.updates)
     if selection := move.selection:
         made.ids = selection.ids.ctypes.data
-        made.id_bytes = selection.ids.itemsize
         made.ids_in_a_batch = selection.ids.shape[1]
         made.row_bytes = selection.row_bytes
     if move.writes:

@@ -64,7 +64,7 @@ class _TableWork:
         self._row_count = len(timed.tables[number])
         self._lengths = timed.inputs[number].lengths
         self._output_row = table["dim"] * grad_output.element_size()
-        self._all_ids = np.ascontiguousarray(timed.inputs[number].ids, dtype=table["index_dtype"])
+        self._all_ids = np.ascontiguousarray(timed.inputs[number].ids, dtype=np.uint32)
         self._ids = self._all_ids  # The ids that count in a bag, and that get a gradient.
         if table.get("padding_idx") is not None:
             self._ids = _without(self._all_ids, table["padding_idx"] % self._row_count)

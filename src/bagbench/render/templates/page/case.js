@@ -74,8 +74,9 @@ function factsOf(view, item) {
     { term: "since", value: item.since ?? "", meaning: "The first build that has the slowdown, and the day of its run." },
     ...timeFacts(view, item),
     { term: "device time", value: seconds(item.device_seconds), meaning: "The time that the GPU spent in the call's kernels." },
+    ...limitFacts(item),
     ...metricFacts(view, item),
-    { term: "bandwidth", value: speed, meaning: `That is ${percent(item.share)} of a plain copy's.` },
+    { term: "bandwidth", value: speed, meaning: "The bytes that the work reads and writes, over its time." },
   ].filter(({ value }) => value);
 }
 

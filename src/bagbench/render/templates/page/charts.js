@@ -1,4 +1,4 @@
-// The charts of the largest changes, of the machine's health and of the bandwidths.
+// The charts of the largest changes and of the machine's health.
 
 const MARKS = {
   slower: { color: ORANGE, symbol: "triangle-right" },
@@ -29,6 +29,24 @@ function changeAxis(cases, width) {
   return numberAxis({ low, high, isLog: true, width }, ROUND_CHANGES, textOf);
 }
 
+/** Put each name above its row of a chart, since an id is too long to stand beside it. @param {string[][]} names */
+function rowLabels(names) {
+  const annotations = names.map((lines, row) => ({
+    text: asLabel(lines),
+    xref: "paper",
+    x: 0,
+    xanchor: "left",
+    y: row,
+    yanchor: "bottom",
+    yshift: 6,
+    align: "left",
+    showarrow: false,
+    bgcolor: "#fff",
+    borderpad: 0,
+  }));
+  return { annotations, rowHeight: 24 + LINE_HEIGHT * Math.max(...names.map((lines) => lines.length)) };
+}
+
 /** @param {ComparedCase[]} cases */
 function drawLargest(cases) {
   const traces = Object.entries(MARKS).flatMap(([verdict, mark]) => {
@@ -50,20 +68,7 @@ function drawLargest(cases) {
   const margin = { l: 16, b: 28 };
   const width = byId("largest").clientWidth - margin.l - MARGIN.r;
   const names = cases.map((item) => wrapped(`${item.id}: ${change(item.ratio)}`, width - 4));
-  const rowHeight = 24 + LINE_HEIGHT * Math.max(...names.map((lines) => lines.length));
-  const annotations = names.map((lines, row) => ({
-    text: asLabel(lines),
-    xref: "paper",
-    x: 0,
-    xanchor: "left",
-    y: row,
-    yanchor: "bottom",
-    yshift: 6,
-    align: "left",
-    showarrow: false,
-    bgcolor: "#fff",
-    borderpad: 0,
-  }));
+  const { annotations, rowHeight } = rowLabels(names);
   draw("largest", traces, {
     height: MARGIN.t + margin.b + (cases.length + 0.3) * rowHeight,
     margin,
@@ -94,37 +99,4 @@ function drawHealth(view) {
   }));
   const { axis, annotations, height } = runAxis(view.runs, plotWidth("health"));
   draw("health", traces, { height: 240, margin: { b: height }, xaxis: axis, yaxis: { tickformat: "+.1~%" }, annotations });
-}
-
-/** @param {Case[]} cases */
-function drawBandwidth(cases) {
-  const width = plotWidth("bandwidth");
-  const phaseOf = (/** @type {Case} */ item) => item.axes.phase ?? "other";
-  const traces = [...new Set(cases.map(phaseOf))].map((phase, index) => {
-    const items = cases.filter((item) => phaseOf(item) === phase);
-    return {
-      name: phase,
-      x: items.map((item) => item.seconds),
-      y: items.map((item) => item.share),
-      customdata: items.map((item) => item.id),
-      text: items.map((item) => asLabel([...wrapped(item.id, 200), `${seconds(item.seconds)}, ${percent(item.share)}`])),
-      hoverinfo: "text",
-      mode: "markers",
-      marker: { ...lineStyle(index).marker, opacity: 0.75 },
-    };
-  });
-  const scale = timeScale(cases.map((item) => item.seconds));
-  const xaxis = numberAxis({ ...scale, width }, roundTimes(scale.low, scale.high, scale.isLog), timeLabel);
-  draw("bandwidth", traces, {
-    xaxis: { ...xaxis, title: { text: scale.isLog ? "time per call (logarithmic)" : "time per call" } },
-    yaxis: { tickformat: ".0%", rangemode: "tozero", title: { text: "share of the copy bandwidth" } },
-    shapes: [{ type: "line", xref: "paper", x0: 0, x1: 1, y0: 1, y1: 1, line: { color: GREY, dash: "dash", width: 1 } }],
-  });
-}
-
-/** @param {View} view @param {Case[]} cases */
-function showBandwidth(view, cases) {
-  const hasShare = (/** @type {Case} */ item) => known(item.share);
-  const shown = cases.filter(hasShare);
-  showPart("bandwidth-section", view.cases.some(hasShare), () => drawIfAny("bandwidth", shown, () => drawBandwidth(shown)));
 }

@@ -20,9 +20,9 @@ function axesOf(cases) {
 /** @param {View} view @param {string} axis */
 const valuesOf = (view, axis) => [...(view.axes.get(axis)?.keys() ?? [])].sort(inNaturalOrder);
 
-/** Quotes, and spaces beside = or a comma, mean nothing. @param {string} text */
+/** Quotes, and spaces beside =, <, > or a comma, mean nothing. @param {string} text */
 const wordsOf = (text) =>
-  text.replace(/["']/g, "").replace(/\s*([=,])\s*/g, "$1").split(/\s+/).filter((word) => word && word !== "!");
+  text.replace(/["']/g, "").replace(/\s*([=,<>])\s*/g, "$1").split(/\s+/).filter((word) => word && word !== "!");
 
 /** 1e6, 1_000_000 and 1000000 are one value, and so are [1,2] and [1+2]. @param {string} text @returns {string} */
 function canonical(text) {
@@ -82,6 +82,7 @@ function readBareWord(view, word) {
 /** @param {View} view @param {string} typed @returns {Term} */
 function readTerm(view, typed) {
   const word = typed.replace(/^!/, "");
+  if (boundsMultiple(word)) return { word, isNegated: typed.startsWith("!"), values: [] };
   const meaning = word.includes("=") ? readWhereWord(view, word) : readBareWord(view, word);
   return { word, isNegated: typed.startsWith("!"), ...meaning };
 }
@@ -97,6 +98,7 @@ function axisSetBy(view, typed) {
 
 /** @param {View} view @param {Term} term @returns {(item: Case) => boolean} */
 function matcherOf(view, { word, axis, values }) {
+  if (boundsMultiple(word)) return multipleMatcher(view, word);
   if (!axis) return (item) => item.id.toLowerCase().includes(word.toLowerCase());
   const wanted = values.map(canonical);
   const kept = new Set(valuesOf(view, axis).filter((value) => wanted.includes(canonical(value))));
@@ -106,6 +108,7 @@ function matcherOf(view, { word, axis, values }) {
 /** Say so if no case has what the term names. @param {View} view @param {Term} term */
 function hintFor(view, term) {
   const { axis } = term;
+  if (boundsMultiple(term.word)) return "";
   if (!axis) return view.cases.some(matcherOf(view, term)) ? "" : `No id holds '${term.word}'.`;
   const absent = term.values.filter((value) => !valueNamed(view, axis, value));
   if (!absent.length) return "";
@@ -116,7 +119,7 @@ function hintFor(view, term) {
 
 /** @param {Term[]} terms */
 function refuseRepeatedAxes(terms) {
-  const named = terms.filter((term) => term.word.includes("=") && !term.isNegated).map((term) => term.axis);
+  const named = terms.filter((term) => term.axis && term.word.includes("=") && !term.isNegated).map((term) => term.axis);
   const repeated = named.find((axis, index) => named.indexOf(axis) !== index);
   if (repeated) throw new Error(`${repeated} is named twice. For either of two values, write ${repeated}=A,B.`);
 }

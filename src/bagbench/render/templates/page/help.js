@@ -10,6 +10,8 @@ function showHelp(view) {
     derivedTimes: view.cases.some((item) => item.derived_seconds),
     memory: view.cases.some((item) => item.metrics?.peak_memory),
     bandwidth: view.cases.some((item) => known(item.gb_per_second)),
+    limits: view.cases.some((item) => item.limit),
+    bandwidthBounds: view.cases.some((item) => item.limit?.name === "bandwidth bound"),
     gpu: view.cases.some((item) => item.metrics?.wall),
     manyBuilds: view.builds.length > MOST_BUILD_COLUMNS,
   };

@@ -60,6 +60,7 @@ function caseColumns(view) {
     timeColumn(`${view.names[1]} time, derived`, (item) => item.derived_seconds),
     timeColumn(titleOfMeasuredTime(view), (item) => item.seconds),
     timeColumn("device time", (item) => item.device_seconds),
+    ...limitColumns(),
     ...Object.keys(view.metrics).map((name) => metricColumn(view, name)),
     column("GB/s", (item) => item.gb_per_second, (item) => threeDigits(item.gb_per_second)),
   ];

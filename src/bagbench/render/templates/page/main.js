@@ -47,6 +47,7 @@ function render() {
   whenChanged("ratios", [...selection, state.along], () => showRatios(view, cases));
   whenChanged("tables", selection, () => {
     showControls(view);
+    showMultipleMenu();
     showUntimed(view, cases);
     showChanges(view, cases);
     showBuildTable(view, cases);
@@ -55,7 +56,7 @@ function render() {
   whenChanged("charts", [...selection, width], () => {
     showLargest(view, cases);
     showHeat(view, cases);
-    showBandwidth(view, cases);
+    showFurthest(view, cases);
   });
   whenChanged("scaling", [...selection, state.size, state.by, state.chart, width], () => {
     showPart("scaling-section", view.scaling.length, () => showScaling(view, cases));

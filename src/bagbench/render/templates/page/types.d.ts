@@ -22,6 +22,9 @@ interface ByBuild { times: Figures; ratios: Figures; is_clear: number[] }
 /** A case's ratio to its baseline, which is a case of the same run that differs from it in one axis. */
 interface Contrast { baseline: string; baseline_value: string; baseline_seconds: number; seconds: number; ratio: number; text: string }
 
+/** On a GPU, the limit has another name. */
+interface Limit { name: "limit" | "bandwidth bound"; seconds: number; multiple: number }
+
 interface Case {
   id: string;
   axes: Record<string, string>;
@@ -43,7 +46,8 @@ interface Case {
   device_seconds?: number;
   metrics?: Record<string, MetricFigures>;
   gb_per_second?: number;
-  share?: number;
+  limit?: Limit;
+  why_no_limit?: string;
   past?: Maybe<Past>;
   by_build?: ByBuild;
   command?: Maybe<string>;
