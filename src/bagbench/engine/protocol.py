@@ -71,8 +71,8 @@ class Samples:
 
 
 @dataclass(frozen=True)
-class LimitSamples:
-    seconds: list[float]  # The times are per call.
+class LimitTime:
+    seconds: float | None  # The time is per call.
     why_none: str = ""
 
 
@@ -169,7 +169,7 @@ class TakeSamples(Request[Samples]):
 
 
 @dataclass(frozen=True)
-class TimeLimit(Request[LimitSamples]):
+class TimeLimit(Request[LimitTime]):
     """Give the case's least work a turn."""
 
     library: str  # The path of the compiled least_work.c, which CUDA does not need.

@@ -29,6 +29,7 @@ _MOST_CUDA_CALLS = 64  # Half of them must fit the launch queue while the stream
 # the default threshold.
 _MORE_WHEN_SHARED = 2
 _SAMPLES_IN_A_ROUND = 4  # In a family, fewer would spend more time on winning back the caches than on samples.
+_MOST_SAMPLES_FOR_A_LIMIT = 8  # A choice. In a longer round, the machine's speed would change before the limit's turn.
 _LONGEST_RETURN_SECONDS = 0.003  # Memory refills a cache of 32 MB in about this time.
 # After another member's turn, a call of about 1 ms was up to 70% slow at first, and within about 10% from the fifth on.
 _SETTLING_CALLS = 4
@@ -192,12 +193,15 @@ class _Team:
 
     def rounds(self, is_alone: bool) -> list[list[Turn]]:
         """Among other teams, a round begins by going through the batches, so that it finds the caches as if alone."""
-        if self.has_one_copy and any(not member.case.on_cuda for member in self.with_limits):
+        times_least_work = self.has_one_copy and any(not member.case.on_cuda for member in self.with_limits)
+        if times_least_work:
             is_alone = False  # The least work takes the caches as another team would.
         shape = self.shapes[self.fastest]
         most = max(1, int(_LONGEST_REQUEST_SECONDS / (shape.calls * self.fastest.call_seconds)))
         if not is_alone:
             most = min(most, _SAMPLES_IN_A_ROUND * len(self.members))
+        if times_least_work:
+            most = min(most, _MOST_SAMPLES_FOR_A_LIMIT)
         count = math.ceil(self.turns / most)
         # On one copy nobody gains by running twice in a row, so each turn may have another leader.
         orders = turn_orders(self.members, self.turns, 1 if self.has_one_copy else _TURNS_WITH_ONE_LEADER)

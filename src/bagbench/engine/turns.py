@@ -94,21 +94,29 @@ def _audit(hold: Hold, turn: Turn, earlier_turns: list[Turn]) -> None:
             _samples(hold, earlier)
 
 
-def _limit_samples(hold: Hold, subject: Subject) -> list[float]:
+def _limit_seconds(hold: Hold, subject: Subject) -> float | None:
     """Give the subject's least work a turn. A case that lacks its limit in one process has none at all."""
     library = hold.plan.limit_library
     outcome = subject.outcome
     if library and not (subject.case.on_cuda or library.path):
         outcome.why_no_limit = library.why_missing
     if not library or outcome.why_no_limit or not subject.is_live:
-        return []
+        return None
     reply = hold.ask(subject, TimeLimit(library.path))
     if reply is None:
-        return []
+        return None
     if subject.worker.suspended_seconds:
-        return _limit_samples(hold, subject)
+        return _limit_seconds(hold, subject)
     outcome.why_no_limit = reply.why_none
-    return list(map(_rounded, reply.seconds))
+    return reply.seconds
+
+
+def _extend_limits(hold: Hold, subject: Subject, limits: list[float], replies: list[Samples]) -> None:
+    """Give a limit to each sample that lacks one. A bandwidth bound is the same in every turn."""
+    seconds = limits[0] if subject.case.on_cuda and limits else _limit_seconds(hold, subject)
+    if seconds:
+        sample_count = sum(len(reply.samples) for reply in replies)
+        limits += [_rounded(seconds)] * (sample_count - len(limits))
 
 
 def take_turns(hold: Hold, group: Group, quota: Quota) -> int:
@@ -127,8 +135,7 @@ def take_turns(hold: Hold, group: Group, quota: Quota) -> int:
             if subject.is_live:
                 _add_replicate(hold, subject, calls[subject], replies[subject])
         for subject in turn.limits_after:
-            if not (subject.case.on_cuda and limits[subject]):  # A bandwidth bound is the same in every turn.
-                limits[subject] += _limit_samples(hold, subject)
+            _extend_limits(hold, subject, limits[subject], replies[subject])
     for subject in filter(limits.get, hold.live):
-        subject.outcome.replicates[-1].limit_samples = limits[subject]
+        subject.outcome.replicates[-1].limits = limits[subject]
     return max(map(len, replies.values()))

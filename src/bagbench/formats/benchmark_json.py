@@ -69,8 +69,11 @@ def _replicates(path: Path, name: str, samples: list[float], entries: list[schem
             stored.unevenness or None,
             stored.metrics,
             stored.taken_off,
-            stored.limit_samples,
+            stored.limits,
         )
+        if stored.limits and len(stored.limits) != stored.rounds:
+            counts = f"{stored.rounds} samples in a process, but {len(stored.limits)} limits"
+            raise InputError(f"{path}: {name} has {counts}. Copy it again.")
         if stored.cuda:
             _move_wall_times_to_metrics(name, replicate)
         replicates.append(replicate)

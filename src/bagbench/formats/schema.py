@@ -48,7 +48,7 @@ class StoredReplicate(Struct, gc=False):
     preempted: float = 0.0
     taken_off: float = 0.0
     unevenness: float | None = None
-    limit_samples: tuple[Positive, ...] = ()
+    limits: tuple[Positive, ...] = ()
 
 
 class _RequiredYardsticks(Struct):

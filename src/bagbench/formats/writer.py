@@ -32,7 +32,7 @@ def _replicate_entry(replicate: Replicate) -> dict[str, Any]:
         "metrics": metrics,
         "preempted": replicate.preempted,
         "taken_off": replicate.taken_off,
-        "limit_samples": replicate.limit_samples,
+        "limits": replicate.limits,
         "unevenness": replicate.unevenness,
     }
     return {"process": replicate.process, "rounds": len(replicate.samples), **_without_empty(optional)}

@@ -26,7 +26,7 @@ class Replicate:
     unevenness: float | None = None  # Some stored runs have this key, which is kept and never read.
     metrics: dict[str, list[float]] = field(default_factory=dict)  # Each timed metric has samples of its own.
     taken_off: float = 0.0  # The part of `preempted` that is not in the samples.
-    limit_samples: Sequence[float] = ()  # The times of the case's least work, which took turns with it.
+    limits: Sequence[float] = ()  # For each sample, the time of the case's least work in the turn that followed it.
 
 
 @dataclass
@@ -85,11 +85,19 @@ class Outcome:
 
     @property
     def limit(self) -> float | None:
-        """Return the least time that the machine needs for a call, if that was measured."""
-        with_limit = [replicate for replicate in self.replicates if replicate.limit_samples]
-        if self.why_no_limit or not with_limit:
+        """Return the least time that the machine needs for a call, at the speed that it had for the median sample.
+
+        That speed changes from moment to moment, so each sample is set against its own turn of the least work. The
+        result always lies among the least work's times, whatever the samples are.
+        """
+        multiples = [
+            sample / limit
+            for replicate in self.replicates
+            for sample, limit in zip(replicate.samples, replicate.limits, strict=False)
+        ]
+        if self.why_no_limit or not multiples:
             return None
-        return statistics.median(sample for replicate in with_limit for sample in replicate.limit_samples)
+        return self.median / statistics.median(multiples)
 
     def _mostly(self, key: str) -> bool:
         return sum(replicate.cuda.get(key, 0) for replicate in self.replicates) > len(self.replicates) / 2

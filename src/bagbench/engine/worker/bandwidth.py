@@ -1,4 +1,4 @@
-"""Measures how fast a device copies memory, which is the ceiling for a case's GB/s."""
+"""Measures how fast a device copies memory. Every run stores that, and on CUDA it sets a case's limit."""
 
 from functools import partial
 

@@ -224,9 +224,9 @@ class BuiltCase:
         preempted = max(min(spent.waited / threads, elapsed - spent.cpu / threads), taken_off)
         return sample | self.operator.own_times(calls), SampleLoad(elapsed, preempted, taken_off)
 
-    def limit_samples(self, library: str) -> list[float]:
+    def limit_seconds(self, library: str) -> float:
         if self.gpus:
-            return [bandwidth_bound(self.operator.least_work(), bool(self.case.get("flush_l2")))]
+            return bandwidth_bound(self.operator.least_work(), bool(self.case.get("flush_l2")))
         if self._limit_timer is None:
             mover = Mover(self.operator.least_work(), library, self.case["threads"])
             self._limit_timer = LimitTimer(mover, self._next_numbers, self._watch)

@@ -165,11 +165,11 @@ class Handlers:
         return protocol.Samples(samples, *map(sum, zip(*loads, strict=True)))
 
     @_handle.register
-    def _time_limit(self, request: protocol.TimeLimit) -> protocol.LimitSamples:
+    def _time_limit(self, request: protocol.TimeLimit) -> protocol.LimitTime:
         try:
-            return protocol.LimitSamples(self.built.limit_samples(request.library))
+            return protocol.LimitTime(self.built.limit_seconds(request.library))
         except NoLimit as error:
-            return protocol.LimitSamples([], str(error))
+            return protocol.LimitTime(None, str(error))
 
     @_handle.register
     def _time_gathers(self, request: protocol.TimeGathers) -> Amount:

@@ -39,7 +39,7 @@ typedef int64_t Vector __attribute__((vector_size(16)));
 #endif
 
 /* mover.py declares the next three again. */
-enum { CACHED_STORES, STREAMING_STORES, MEMSET };
+enum { CACHED_STORES, MEMSET, STREAMING_STORES };
 
 typedef struct {
     char *source;

@@ -28,6 +28,7 @@ class LimitTimer:
         self._clock = CpuClock()
         self._style: Style | None = None
         self._call_seconds = math.inf
+        self._one_thread_seconds = 0.0
 
     def _calls(self, style: Style, count: int) -> Sequence[Call]:
         return self._mover.calls(style, self._next_numbers(count))
@@ -39,11 +40,12 @@ class LimitTimer:
         seconds = self._clock.wall(calls)
         return min(seconds, self._watch.stop().of_calls / count)
 
-    def _samples(self, style: Style, most: int) -> list[float]:
+    def _least(self, style: Style, samples: int) -> float:
+        """Return the quickest of some samples. Noise only adds time, and the limit is the least that is needed."""
         calls = min(math.ceil(_SAMPLE_SECONDS / self._call_seconds), _MOST_CALLS)
         if self._call_seconds > _SLOW_CALL_SECONDS:
-            most //= 2
-        return [self._sample(style, calls) for _ in range(most)]
+            samples //= 2
+        return min(self._sample(style, calls) for _ in range(samples))
 
     def _settle(self, style: Style) -> None:
         """Win back the caches, so that nothing depends on what the case's kernel left in them."""
@@ -55,24 +57,27 @@ class LimitTimer:
             if spent > _LONGEST_SETTLING_SECONDS:
                 return
 
+    def _settled_time(self, style: Style) -> float:
+        self._settle(style)
+        return self._least(style, _SAMPLES_IN_A_TURN)
+
     def _trial(self, style: Style) -> float:
         self._sample(style, 1)
-        return min(self._samples(style, _SAMPLES_IN_A_TRIAL))
+        return self._least(style, _SAMPLES_IN_A_TRIAL)
 
     def _quickest_style(self) -> Style:
-        best = self._mover.usual_style
-        self._settle(best)
-        changes = self._mover.changes_of_style()
-        best_seconds = self._trial(best) if changes else 0.0
-        for change in changes:
-            style = replace(best, **change)
-            if (seconds := self._trial(style)) < best_seconds:
-                best = style
-                best_seconds = seconds
-        return best
+        usual, *others = styles = self._mover.styles()
+        if not others:
+            return usual
+        self._settle(usual)
+        return min(styles, key=self._trial)
 
-    def take_turn(self) -> list[float]:
+    def take_turn(self) -> float:
+        """One thread is quicker than several on small data, and up to 20 times so when a neighbour holds a core."""
         with self._mover.allocated():
             self._style = self._style or self._quickest_style()
-            self._settle(self._style)
-            return self._samples(self._style, _SAMPLES_IN_A_TURN)
+            seconds = self._settled_time(self._style)
+            if self._style.threads > 1 and seconds > self._one_thread_seconds:
+                self._one_thread_seconds = self._settled_time(replace(self._style, threads=1))
+                return min(seconds, self._one_thread_seconds)
+            return seconds

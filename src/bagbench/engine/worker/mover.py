@@ -18,16 +18,16 @@ _SMALL_WRITE = 2**18  # Every core's own cache holds this many bytes, and plain 
 
 class Stores(IntEnum):
     CACHED = 0
-    STREAMING = 1
-    MEMSET = 2
+    MEMSET = 1
+    STREAMING = 2
 
 
 @dataclass(frozen=True)
 class Style:
     """A style is one way to make the moves. Which is the quickest depends on the machine and on the sizes."""
 
-    stores: Stores = Stores.CACHED
-    threads: int = 1
+    stores: Stores
+    threads: int
 
 
 class _CMove(ctypes.Structure):
@@ -103,21 +103,17 @@ class Mover:
         for move in work.moves:
             _require_in_bounds(move)
         self._work = work
-        self.usual_style = Style(threads=threads)
+        self._threads = threads
         self._make_moves = _load(library)
         self._openmp = _openmp_functions() if threads > 1 else []
         self.batches = batches_of(work.moves)
         self._c_moves = (_CMove * len(work.moves))()
 
-    def changes_of_style(self) -> list[dict[str, Any]]:
-        """List the changes that may make these moves quicker. Streaming comes last, since it empties the caches."""
-        moves = self._work.moves
-        changes: list[dict[str, Any]] = []
-        if moves and self.usual_style.threads > 1:
-            changes.append({"threads": 1})
-        if sum(move.writes.size for move in moves if move.writes) > _SMALL_WRITE:
-            changes += [{"stores": Stores.MEMSET}, {"stores": Stores.STREAMING}]
-        return changes
+    def styles(self) -> list[Style]:
+        """List the styles that may be the quickest. Streaming comes last, since it empties the caches."""
+        if sum(move.writes.size for move in self._work.moves if move.writes) > _SMALL_WRITE:
+            return [Style(stores, self._threads) for stores in Stores]
+        return [Style(Stores.CACHED, self._threads)]
 
     @contextmanager
     def allocated(self) -> Iterator[None]:
