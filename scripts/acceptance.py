@@ -46,12 +46,13 @@ PARTS = {
         "capture": 30,
         "explain": 45,
         "check": 60,
+        "limit": 25,
         "place": 30,
         "axes": 45,
         "published": 25,
-        "selfcheck": 55,
-        "sweeps": 70,
-        "nightly": 80,
+        "selfcheck": 50,
+        "sweeps": 60,
+        "nightly": 70,
     },
 }
 LIMITS = {step: seconds for steps in PARTS.values() for step, seconds in steps.items()}
@@ -191,6 +192,21 @@ class Steps:
         ratio = frame["median"][1] / frame["median"][0]
         self.lines.append(f"The kernel on another stream takes {ratio:.2f} times as long as torch's own.")
         require(ratio > 0.8, "work on another stream escaped the clock")
+
+    def limit(self) -> None:
+        """The table outgrows every cache. A GPU's bound must come from its bandwidth, with and without a flush."""
+        flushes = [] if self.on_cpu else ["flush_l2=false,true"]
+        words = *self._bags(500_000), "phase=forward,backward", *flushes
+        frame = self._run("limit", *words, "--limit", "--processes", 3 if self.on_cpu else 1)
+        self.lines += list(frame.get("why_no_limit", pd.Series()).dropna().unique())
+        require("limit" in frame and frame["limit"].notna().all(), "a case has no limit")
+        self.lines += [
+            f"{row.limit_multiple:.2f} times {1e6 * row.limit:.1f} µs: {row.id}" for row in frame.itertuples()
+        ]
+        require(frame["limit_multiple"].min() >= 0.9, "a case beat its limit by more than 10%")
+        forward = frame["limit_multiple"][frame["phase"] == "forward"]
+        most = 2 if self.on_cpu else 4  # The GPU's figure is an estimate, since its bound counts a repeated row once.
+        require(forward.max() <= most, f"torch's sum takes over {most} times its limit, which is therefore too low")
 
     def same(self) -> None:
         require("faster" not in self._ab_of_three("same", expected=0).values(), "a build was faster than itself")

@@ -1,5 +1,6 @@
 import compileall
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -53,6 +54,14 @@ def own_extensions_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path_factory.mktemp("extensions")))
         yield
+
+
+@pytest.fixture
+def c_compiler(tmp_path_factory, monkeypatch):
+    """The least work is compiled once for all tests, and not into the home."""
+    if not any(map(shutil.which, ("cc", "gcc", "clang"))):
+        pytest.skip("needs a C compiler")
+    monkeypatch.setenv("BAGBENCH_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
 
 
 @pytest.fixture(scope="session")

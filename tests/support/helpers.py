@@ -73,6 +73,15 @@ def simulated_run(cases, seed, slowdown=lambda case: 1.0, processes=6, noise=0.0
     return Run(outcomes, "simulated", environment, {"allocator": "retain", "pin": True}, method=1, pairing=pairing)
 
 
+def with_multiples(run, multiple_of):
+    """Give a simulated run the limits that put each case at that multiple."""
+    run.settings["limit"] = True
+    for outcome in run.outcomes.values():
+        for replicate in outcome.replicates:
+            replicate.limits = [sample / multiple_of(outcome.case) for sample in replicate.samples]
+    return run
+
+
 def change_environment(run, **changes):
     run.environment = replace(run.environment, **changes)
     return run

@@ -13,10 +13,11 @@ from bagbench.model.environment import CopyBandwidth, Gpu
 from bagbench.model.samples import Outcome
 from bagbench.sweeps.files import load_sweep
 from support import referenced
-from support.helpers import ROOT, change_environment, simulated_night
+from support.helpers import ROOT, change_environment, simulated_night, with_multiples
 
 EXAMPLE = ROOT / "results" / "example"
 DEFAULT = load_sweep("default")
+DEFAULT_ON_CPU = [case for case in DEFAULT.cases if not case.on_cuda]
 NO_GPU = "there is no CUDA device"
 PHONE = {"width": 390, "height": 800}
 TURNED_PHONE = {"width": 844, "height": 390}
@@ -37,6 +38,11 @@ def cost(case):
     """Time is proportional to dim, and a sparse gradient halves it outside `forward`."""
     by_sparse = 0.5 if case.get("sparse") and case["phase"] != "forward" else 1
     return by_sparse * (case.get("rows", 1000) / 1000) ** 0.3 * case.get("dim", 64) / 64
+
+
+def multiple(case):
+    """The cases of `default` on the CPU are at 1.05, 1.15, 1.25 and so on times their limits."""
+    return 1.05 + DEFAULT_ON_CPU.index(case) / 10
 
 
 def as_measured_on(device, run):
@@ -60,8 +66,8 @@ def steady_night(cases, night, slowdown=cost, **options):
 
 
 def write_default_run(folder):
-    """One run of `default` on a machine without a GPU."""
-    run = as_measured_on("cpu", steady_night([case for case in DEFAULT.cases if not case.on_cuda], 0))
+    """One run of `default` with --limit, on a machine without a GPU."""
+    run = with_multiples(as_measured_on("cpu", steady_night(DEFAULT_ON_CPU, 0)), multiple)
     run.outcomes |= {case.id: Outcome(case, "skipped", NO_GPU) for case in DEFAULT.cases if case.on_cuda}
     write_run(run, folder / "run.json")
 

@@ -9,10 +9,8 @@ from support import referenced
 from support.helpers import DATA, bags, change_environment, simulated_night, simulated_run, write_history
 
 from bagbench.formats.writer import default_name, write_run
-from bagbench.judge.bandwidth import bandwidth_of
 from bagbench.judge.environments import differing_facts
-from bagbench.model.case import Case
-from bagbench.model.environment import CopyBandwidth, Environment
+from bagbench.model.environment import Environment
 from bagbench.render.outline import CodeBlock, Grid, to_markdown
 
 CASES = bags(10, 20, 30)
@@ -160,13 +158,6 @@ def test_markdown_fits_a_comment_and_code_cannot_escape_its_fence():
 def test_runs_that_start_together_get_their_own_names():
     first, second = (replace(simulated_run(CASES, 0), started="2026-01-01T00:00:00") for _ in range(2))
     assert default_name(first) != default_name(second)
-
-
-def test_a_bandwidth_is_a_share_of_the_copy_with_as_many_threads():
-    copies = (CopyBandwidth("cpu", 1, 10.0, 2**25), CopyBandwidth("cpu", 2, 16.0, 2**25))
-    case = Case({"op": "embedding_bag", "threads": 2})
-    assert bandwidth_of(case, 1e-3, 4e6, Environment(copy_bandwidth=copies)) == pytest.approx((4, 0.25))
-    assert bandwidth_of(case, 1e-3, 4e6, Environment(copy_bandwidth=copies[:1])) is None
 
 
 def test_builds_differ_in_compiler_and_flags_but_not_in_paths():

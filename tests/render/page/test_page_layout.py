@@ -40,10 +40,9 @@ def test_nothing_is_cut_or_overprinted_as_a_phone_turns(show, name):
     for window in (LAPTOP, PHONE, TURNED_PHONE):
         pages.resize(page, window)
         assert page.evaluate(FAULTS_OF_LAYOUT) == []
-        for axis in ("#scaling .ytick", "#bandwidth .xtick"):
-            ticks = page.locator(axis).all_text_contents()
-            assert len(set(ticks)) == len(ticks) >= 2
-            assert all(re.fullmatch(r"0|[\d.]+ [nµm]?s", tick) for tick in ticks)
+        ticks = page.locator("#scaling .ytick").all_text_contents()
+        assert len(set(ticks)) == len(ticks) >= 2
+        assert all(re.fullmatch(r"0|[\d.]+ [nµm]?s", tick) for tick in ticks)
 
 
 @pytest.mark.parametrize("window", [LAPTOP, PHONE], ids=["laptop", "phone"])

@@ -91,7 +91,7 @@ def test_every_part_below_the_filter_follows_it(show):
     search(page, "rows=1000 forward")
     expect(page.locator("#matches")).to_have_text("2 of 12 cases match: 2 same.")
     assert listed(page, "changes") == [] and "bagbench" not in page.inner_text("#commands")
-    assert page.locator("#bandwidth .point").count() == page.locator("#largest .point").count() == 2
+    assert page.locator("#largest .point").count() == 2
     assert (len(listed(page, "builds")), len(listed(page, "ratios"))) == (2, 1)
     page.click("#clear")
     assert len(listed(page)) == 12
