@@ -2,10 +2,10 @@
 
 python scripts/limit_quality.py [--out DIR] [--where WORDS] [STEP ...]
 
-The steps `plain`, `first`, `second` and `neighbour` each run `default` once: without --limit, twice with it, and with
-it beside a program that keeps a core and the memory busy. `tuned` times real C kernels and torch on small and large
-tables. Without names, all of them run. The figures are then printed for whatever DIR holds, which `figures` does alone.
-The exit status is 1 if a target is missed.
+The steps `plain`, `first`, `second`, `neighbour` and `busy_loop` each run `default` once: without --limit, twice with
+it, with it beside a program that streams memory, and with it beside one that only keeps a core busy. `tuned` times real
+C kernels and torch on small and large tables. Without names, all of them run. The figures are then printed for whatever
+DIR holds, which `figures` does alone. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -22,10 +22,13 @@ from bagbench import load_results
 
 ROOT = Path(__file__).resolve().parents[1]
 KERNELS = ROOT / "scripts" / "limit_inputs" / "tuned.py"
-WITH_LIMIT = ("first", "second", "neighbour")
-STEPS = ("plain", *WITH_LIMIT, "tuned")
+ALONE = ("first", "second")
+NEIGHBOURS = {
+    "neighbour": "import numpy\nblock = numpy.ones(2**24)\nwhile True: block += 1",
+    "busy_loop": "while True: pass",
+}
+STEPS = ("plain", *ALONE, *NEIGHBOURS, "tuned")
 LARGE = 500_000  # From this many rows, a table is several times as large as a cache of 32 MB.
-NEIGHBOUR = "import numpy\nblock = numpy.ones(2**24)\nwhile True: block += 1"
 BAG_KERNELS = f'["eager", "{KERNELS}:bag", "{KERNELS}:bag_by_fours"]'
 TUNED_SWEEP = f"""
 [[sweep]]
@@ -53,8 +56,8 @@ impl = ["eager", "{KERNELS}:trained_rows"]
 
 
 @contextmanager
-def beside_a_neighbour() -> Iterator[None]:
-    with subprocess.Popen([sys.executable, "-c", NEIGHBOUR]) as neighbour:
+def beside(program: str) -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", program]) as neighbour:
         try:
             yield
         finally:
@@ -69,7 +72,8 @@ def measure(step: str, folder: Path, where: list[str]) -> None:
     if step != "plain":
         words.append("--limit")
     command = [sys.executable, "-m", "bagbench", "run", *words, f"--out={folder / step}.json"]
-    with beside_a_neighbour() if step == "neighbour" else nullcontext(), (folder / f"{step}.txt").open("w") as output:
+    company = beside(NEIGHBOURS[step]) if step in NEIGHBOURS else nullcontext()
+    with company, (folder / f"{step}.txt").open("w") as output:
         start = time.monotonic()
         subprocess.run(command, stdout=output, check=True)
         (folder / f"{step}.seconds").write_text(f"{time.monotonic() - start:.1f}")
@@ -99,23 +103,26 @@ def tight_bound(tuned: pd.DataFrame) -> Iterator[bool]:
             yield target(multiples.min() <= 2, f"{name}, and the tuned kernel at {multiples['trained_rows']:.2f}")
 
 
-def steady(runs: dict[str, pd.DataFrame]) -> Iterator[bool]:
+def steady(runs: dict[str, pd.DataFrame], third: str) -> Iterator[bool]:
     def shares(column: str, names: tuple[str, ...]) -> tuple[float, float]:
         values = pd.concat([runs[name][column] for name in names], axis=1)
         in_range = values.max(axis=1) / values.min(axis=1) <= 1.15
         near_median = (values.div(values.median(axis=1), axis=0) - 1).abs().max(axis=1) <= 0.15
         return in_range.mean(), near_median.mean()
 
-    in_range, near_median = shares("limit_multiple", WITH_LIMIT)
-    yield target(in_range >= 0.9, f"the largest of three multiples is within 15% of the least for {in_range:.0%}")
+    three = *ALONE, third
+    in_range, near_median = shares("limit_multiple", three)
+    yield target(
+        in_range >= 0.9, f"{third}: the largest of three multiples is within 15% of the least for {in_range:.0%}"
+    )
     print(f"       all three are within 15% of their median for {near_median:.0%}")
-    print(f"       the two runs without a neighbour agree for {shares('limit_multiple', WITH_LIMIT[:2])[0]:.0%}")
-    print(f"       the cases' own times agree in all three for {shares('median', WITH_LIMIT)[0]:.0%}")
+    print(f"       the two runs without a neighbour agree for {shares('limit_multiple', ALONE)[0]:.0%}")
+    print(f"       the cases' own times agree in all three for {shares('median', three)[0]:.0%}")
 
 
 def cheap(folder: Path, runs: dict[str, pd.DataFrame]) -> Iterator[bool]:
     plain = float((folder / "plain.seconds").read_text())
-    for name in filter(runs.__contains__, WITH_LIMIT[:2]):
+    for name in filter(runs.__contains__, ALONE):
         seconds = float((folder / f"{name}.seconds").read_text())
         yield target(seconds <= 1.5 * plain, f"{name}: {seconds:.0f} s with --limit, and {plain:.0f} s without")
         ratio = (runs[name]["median"] / runs["plain"]["median"]).median()
@@ -130,8 +137,9 @@ def figures(folder: Path) -> Iterator[bool]:
             yield from true_bound(name, frame)
     if "tuned" in runs:
         yield from tight_bound(runs["tuned"])
-    if runs.keys() >= set(WITH_LIMIT):
-        yield from steady(runs)
+    for third in NEIGHBOURS:
+        if runs.keys() >= {*ALONE, third}:
+            yield from steady(runs, third)
     if "plain" in runs:
         yield from cheap(folder, runs)
     if missing := [step for step in STEPS if step not in runs]:

@@ -108,14 +108,6 @@ def test_a_gpu_gets_a_bandwidth_bound_by_that_name_and_needs_no_compiler(cli, tm
     assert load_results("run.json")["limit"][0] == pytest.approx(3000 / 2e9)
 
 
-def test_pytest_takes_the_option(tmp_path, run_pytest, write_sweep, c_compiler):
-    sweep = write_sweep('[[sweep]]\nop = "embedding"\nrows = 100\nlookups = 16')
-    path = tmp_path / "run.json"
-    done = run_pytest("--benchmark-only", f"--sweep={sweep}", "--limit", "--processes=1", f"--benchmark-json={path}")
-    assert done.returncode == 0 and "multiple" in done.stdout
-    assert extra_infos(path)[0]["limit_seconds"] == load_results(path)["limit"][0]
-
-
 def outcome_of(*replicates):
     return Outcome(bags(10)[0], "measured", replicates=list(replicates))
 

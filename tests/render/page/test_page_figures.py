@@ -31,7 +31,9 @@ def test_one_run_opens_with_its_machine_and_the_terminals_tables(show):
 
 def test_each_figure_of_the_summary_leads_to_its_cases(show):
     page = show("one run")
-    assert page.locator("#conclusion td.figure:not(:empty):not(:has(a))").count() == 0
+    gains = "[aria-label='Most time to gain']"  # There the names are the links.
+    assert page.locator(f"#conclusion td.figure:not(:empty):not(:has(a), {gains} *)").count() == 0
+    assert page.locator(f"{gains} td:first-child a").count() == 5
     figure = page.locator("[aria-label='sparse against dense'] td[data-label=backward] a").first
     ratio = figure.inner_text()
     figure.click()
@@ -73,7 +75,7 @@ def test_no_cause_of_a_cases_time_is_guessed(show):
     page = show("one run")
     search(page, "rows=2e6 phase=forward cpu")
     page.locator("#cases a").first.click()
-    expect(page.locator("#case-facts")).to_contain_text("of a plain copy's")
+    expect(page.locator("#case-facts")).to_contain_text("The case's time over its limit.")
     assert not re.search("bound by|dispatch|making the call|fits the cache", page.inner_text("main"))
 
 

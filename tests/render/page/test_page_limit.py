@@ -12,7 +12,7 @@ def test_the_chart_shows_the_furthest_cases_and_each_leads_to_its_case(show):
     page = show("one run")
     names = page.locator("#furthest .annotation-text")
     assert [name.partition(": ")[2] for name in names.all_text_contents()] == FURTHEST_FIRST[:12]
-    page.locator("#furthest .annotation rect").nth(1).click()
+    names.nth(1).click()
     expect(page.locator("#case-name")).to_have_text(FURTHEST_FIRST[1])
     assert "--limit" in page.inner_text("#case-commands")
 
