@@ -53,6 +53,11 @@ def test_max_time_counts_however_it_is_given(configured, source):
     assert options.read_settings(configured(**source)).max_time == 1
 
 
+def test_the_limit_is_measured_only_when_asked_for(configured):
+    assert options.read_settings(configured(["--limit"])).limit
+    assert not options.read_settings(configured()).limit
+
+
 def test_an_option_that_was_overridden_away_does_not_count(configured):
     config = configured(["-o", "addopts="], addopts=MAX_TIME)
     assert options.read_settings(config).max_time is None

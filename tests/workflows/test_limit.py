@@ -151,6 +151,15 @@ def test_reports_name_the_most_time_to_gain_and_not_the_largest_multiple(cli):
     assert "copy" not in text
 
 
+def test_a_report_gives_every_cases_multiple_the_largest_first(cli):
+    stored_with_multiples({1: 2, 10: 4})
+    table = cli("report", "run.json").stdout.partition("Each case against its limit")[2]
+    assert re.findall(r"(\S+ µs) +(\S+x) +\S+-rows:(\d+)-", table) == [
+        ("250 µs", "4.00x", "10"),
+        ("50.0 µs", "2.00x", "1"),
+    ]
+
+
 def test_by_sets_the_multiples_side_by_side(cli):
     stored_with_multiples({1: 4, 10: 2})
     assert re.search(r"4.00x of 25.0 µs[ |]+2.00x of 500 µs", cli("report", "run.json", "--by=rows").stdout)

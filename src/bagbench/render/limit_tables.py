@@ -74,12 +74,27 @@ def _notes(measured: Sequence[Outcome], names: Sequence[str]) -> Iterator[str]:
         yield f"No limit for {plural(count, 'case')}: {reason}."
 
 
-def about_limits(measured: Sequence[Outcome]) -> Iterator[Part]:
-    """Yield the cases with the most time to gain, and what the figures mean. A run without --limit gets nothing."""
+def _by_name_of_limit(measured: Sequence[Outcome]) -> dict[str, list[Outcome]]:
     by_name: dict[str, list[Outcome]] = {}
     for outcome in measured:
         if outcome.limit:
             by_name.setdefault(limit_name(outcome), []).append(outcome)
+    return by_name
+
+
+def every_multiple(measured: Sequence[Outcome]) -> Iterator[Part]:
+    """Yield a row for each case that has a limit, the furthest from it first."""
+    for name, outcomes in _by_name_of_limit(measured).items():
+        outcomes.sort(key=lambda outcome: (outcome.limit or 0.0) / outcome.median)
+        rows = [
+            [outcome.case.id, format_seconds(outcome.median), *limit_cells(outcome).values()] for outcome in outcomes
+        ]
+        yield Grid(f"Each case against its {name}", ["case"], ["time", name, "multiple"], rows, has_ids=True)
+
+
+def about_limits(measured: Sequence[Outcome]) -> Iterator[Part]:
+    """Yield the cases with the most time to gain, and what the figures mean. A run without --limit gets nothing."""
+    by_name = _by_name_of_limit(measured)
     for name, outcomes in by_name.items():
         if len(measured) > 1:
             yield from _most_to_gain(name, outcomes)

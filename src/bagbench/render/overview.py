@@ -15,7 +15,7 @@ from bagbench.judge.verdict_set import VerdictSet
 from bagbench.model.run import Run
 from bagbench.model.settings import Settings
 from bagbench.render import verdicts as verdict_report
-from bagbench.render.limit_tables import about_limits
+from bagbench.render.limit_tables import about_limits, every_multiple
 from bagbench.render.machine import changes_of_reference
 from bagbench.render.outline import BulletList, CodeBlock, Grid, Heading, Part, shortened
 from bagbench.render.summary import summary, varied_axes
@@ -201,6 +201,15 @@ def _by_version(view: View) -> Iterator[Part]:
         yield Grid("Time per call by version, as measured", ["case"], list(series.builds), rows, has_ids=True)
 
 
+def _cases(view: View) -> Iterator[Part]:
+    """The table of one run's limits holds its times too, unless a case lacks a limit."""
+    is_one_run = len(view.history.series.snapshots) == 1
+    measured = view.last_run.having("measured") if is_one_run and view.last_run else []
+    yield from every_multiple(measured)
+    if not (measured and all(outcome.limit for outcome in measured)):
+        yield from _by_version(view)
+
+
 def outline(overview: Overview, with_warnings: bool = True) -> Iterator[Part]:
     yield from lead(overview, ROWS_SHOWN, with_warnings)
     view = overview.views[0] if overview.views else None
@@ -210,4 +219,4 @@ def outline(overview: Overview, with_warnings: bool = True) -> Iterator[Part]:
     if overview.verdicts:
         yield from _commands(overview.verdicts, ROWS_SHOWN)
     if view:
-        yield from _by_version(view)
+        yield from _cases(view)
