@@ -1,6 +1,6 @@
 """Shows, without a network, whether bagbench's times and verdicts can be trusted on this GPU.
 
-python scripts/acceptance.py [--device cuda|cpu] [--out DIR] [core | breadth | model | STEP ...]
+python scripts/acceptance.py [--device cuda|cpu] [--out DIR] [core | breadth | questions | STEP ...]
 
 Its parts take at most 8 minutes each, and it runs them all unless it is given names. It writes DIR/report.md, and
 exits 1 if a step failed. A step that fails or runs out of time does not stop the others.
@@ -56,6 +56,7 @@ PARTS = {
     },
     "questions": {
         "hunt": 90,
+        "limit": 45,
         "step": 90,
         "advise": 120,
     },
@@ -222,6 +223,21 @@ class Steps:
         slower = [set(finding["axes"]) for finding in findings if finding["kind"] == "slower"]
         require(slower, "the planted corner was not found")
         require(all(axes >= {"dim", "index_dtype"} for axes in slower), "a finding lacks the planted axes")
+
+    def limit(self) -> None:
+        """The table outgrows every cache. A GPU's bound must come from its bandwidth, with and without a flush."""
+        flushes = [] if self.on_cpu else ["flush_l2=false,true"]
+        words = *self._bags(500_000), "phase=forward,backward", *flushes
+        frame = self._run("limit", *words, "--limit", "--processes", 3 if self.on_cpu else 1)
+        self.lines += list(frame.get("why_no_limit", pd.Series()).dropna().unique())
+        require("limit" in frame and frame["limit"].notna().all(), "a case has no limit")
+        self.lines += [
+            f"{row.limit_multiple:.2f} times {1e6 * row.limit:.1f} µs: {row.id}" for row in frame.itertuples()
+        ]
+        require(frame["limit_multiple"].min() >= 0.9, "a case beat its limit by more than 10%")
+        forward = frame["limit_multiple"][frame["phase"] == "forward"]
+        most = 2 if self.on_cpu else 4  # The GPU's figure is an estimate, since its bound counts a repeated row once.
+        require(forward.max() <= most, f"torch's sum takes over {most} times its limit, which is therefore too low")
 
     def same(self) -> None:
         require("faster" not in self._ab_of_three("same", expected=0).values(), "a build was faster than itself")

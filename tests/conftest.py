@@ -1,6 +1,7 @@
 import compileall
 import gc
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -76,6 +77,14 @@ def forked_workers(outside_xdist, own_extensions_folder):
         patch.setenv(forking.SERVERS, folder)
         patch.setattr(subprocess, "Popen", forking.WorkersPopen)
         yield
+
+
+@pytest.fixture
+def c_compiler(tmp_path_factory, monkeypatch):
+    """The least work is compiled once for all tests, and not into the home."""
+    if not any(map(shutil.which, ("cc", "gcc", "clang"))):
+        pytest.skip("needs a C compiler")
+    monkeypatch.setenv("BAGBENCH_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
 
 
 @pytest.fixture(autouse=True)

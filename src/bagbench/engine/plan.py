@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from bagbench.engine.least_work_library import LeastWorkLibrary
 from bagbench.model.settings import Settings
 from bagbench.model.sweep import Sweep
 from bagbench.model.variant import Variant
@@ -25,6 +26,7 @@ class Plan:
     grouping: Grouping = Grouping.SIDES
     # IN_ORDER groups only the cases of one section. The keys are their ids.
     sections: Mapping[str, str] = field(default_factory=dict)
+    limit_library: LeastWorkLibrary | None = None  # With one, each case takes turns with its least work.
 
     @property
     def has_reference_builds(self) -> bool:

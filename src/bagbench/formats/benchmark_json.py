@@ -69,7 +69,11 @@ def _replicates(path: Path, name: str, samples: list[float], entries: list[schem
             stored.unevenness or None,
             stored.metrics,
             stored.taken_off,
+            stored.limits,
         )
+        if stored.limits and len(stored.limits) != stored.rounds:
+            counts = f"{stored.rounds} samples in a process, but {len(stored.limits)} limits"
+            raise InputError(f"{path}: {name} has {counts}. Copy it again.")
         if stored.cuda:
             _move_wall_times_to_metrics(name, replicate)
         replicates.append(replicate)
@@ -94,6 +98,7 @@ def _outcome_from(case: Case, origin: schema.StoredOrigin) -> Outcome:
         partner=origin.paired_with,
         family=origin.family,
         ids_from=origin.ids_from,
+        why_no_limit=origin.why_no_limit,
     )
 
 

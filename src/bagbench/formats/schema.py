@@ -49,6 +49,7 @@ class StoredReplicate(Struct, gc=False):
     preempted: float = 0.0
     taken_off: float = 0.0
     unevenness: float | None = None
+    limits: tuple[Positive, ...] = ()
 
 
 class _RequiredYardsticks(Struct):
@@ -82,6 +83,7 @@ class StoredOrigin(Struct, kw_only=True):
     family: str | None = None
     ids_from: str | None = None
     unchecked: bool = False
+    why_no_limit: str = ""
 
 
 if TYPE_CHECKING:

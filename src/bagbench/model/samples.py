@@ -1,6 +1,7 @@
 """The records that measuring yields."""
 
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -27,6 +28,7 @@ class Replicate:
     unevenness: float | None = None  # Some stored runs have this key, which is kept and never read.
     metrics: dict[str, list[float]] = field(default_factory=dict)  # Each timed metric has samples of its own.
     taken_off: float = 0.0  # The share of the time that was preempted, and has been taken off the samples.
+    limits: Sequence[float] = ()  # For each sample, the time of the case's least work in the turn that followed it.
 
 
 @dataclass
@@ -48,6 +50,7 @@ class Outcome:
     partner: str | None = None  # The id of its counterpart on the other side, where that differs.
     family: str | None = None  # The cases of a run that share this name were measured in alternation.
     ids_from: str | None = None  # The name of the file that its inputs came from, for people.
+    why_no_limit: str = ""  # A limit was asked for, and this kept the case from having one.
 
     @property
     def is_foreign(self) -> bool:
@@ -81,6 +84,22 @@ class Outcome:
     @property
     def mean(self) -> float:
         return statistics.fmean(self.samples)
+
+    @property
+    def limit(self) -> float | None:
+        """Return the least time that the machine needs for a call, at the speed that it had for the median sample.
+
+        That speed changes from moment to moment, so each sample is set against its own turn of the least work. The
+        result always lies among the least work's times, whatever the samples are.
+        """
+        multiples = [
+            sample / limit
+            for replicate in self.replicates
+            for sample, limit in zip(replicate.samples, replicate.limits, strict=False)
+        ]
+        if self.why_no_limit or not multiples:
+            return None
+        return self.median / statistics.median(multiples)
 
     def _mostly(self, key: str) -> bool:
         """Tell whether most replicates have this CUDA flag, which is a bool or a share of their samples."""
@@ -121,6 +140,8 @@ class Outcome:
             figures["judged_on"] = "wall" if self.needs_wall_time else "device"
         for name in filter(self.has, (LOOKUP_TIME.name, EXCHANGE_TIME.name)):
             figures[name] = self.on_metric(name).median
+        if limit := self.limit:
+            figures["limit_seconds"] = limit
         return figures | self.exact
 
     def forget(self, process: int) -> None:
