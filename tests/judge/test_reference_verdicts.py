@@ -123,6 +123,13 @@ def test_after_quiet_nights_the_gate_says_same_and_then_where_to_start(gate):
     assert "since 2.15.0.dev20260107" in slowed.stdout.splitlines()[0]
 
 
+def test_on_a_changed_machine_the_gates_headline_is_short_and_gives_the_regressions_size(gate):
+    nights = [night(number) for number in range(6)]
+    headline = gate([*nights, night(6, slowdown=slow(1.1), machine=1.3)]).stdout.splitlines()[0]
+    assert headline.startswith("Regression: 1 slower, 19 same. The slowdown is +")
+    assert "since 2.15.0.dev20260107" in headline and "The machine" in headline and len(headline) < 150
+
+
 def test_a_new_kernel_that_slows_the_machine_is_named_and_the_build_is_not_blamed(gate):
     nights = [night(number, machine=1.3 if number >= 6 else 1) for number in range(8)]
     for number, run in enumerate(nights):

@@ -99,7 +99,7 @@ class StepEffect:
         cost = Added.total(self.suspects[case_id] for case_id in term.ids(self.suspects))
         if term.whole is not None and term.whole in self._compared:
             cost = cost.at_most(max(self._added_by(term.whole).high, 0.0))
-        return cost.times(term.count)
+        return cost.times(term.calls)
 
     @cached_property
     def cost(self) -> Added:

@@ -24,9 +24,9 @@ class Use:
 
 
 class Term(NamedTuple):
-    """A term of a table's time in a step: `count` times one call with its update, or one call alone."""
+    """A term of a table's time in a step: a number of calls, either with their update or alone."""
 
-    count: float
+    calls: float
     whole: str | None  # The id of the case that includes the update, if this term has one.
     parts: tuple[str, ...]  # The ids of the forward and the backward case.
 
@@ -66,7 +66,7 @@ class ModelTable:
         weights: dict[str, float] = defaultdict(float)
         for term in self.terms():
             for case_id in term.ids(available):
-                weights[case_id] += term.count
+                weights[case_id] += term.calls
         return dict(weights)
 
     def is_covered_by(self, available: Collection[str]) -> bool:

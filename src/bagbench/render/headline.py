@@ -85,15 +85,16 @@ def _regressions(verdicts: Sequence[Verdict]) -> list[tuple[float, Verdict]]:
     return sorted(slower, key=lambda pair: -pair[0])
 
 
-def where_to_start(verdicts: Sequence[Verdict]) -> list[str]:
-    """Name the one case that the reader should look at first."""
+def where_to_start(verdicts: Sequence[Verdict], remarks: Sequence[str]) -> list[str]:
+    """Lead the remarks with the case to look at first. Beside them, a slower case's id would be too long a line."""
     if failed := [verdict for verdict in verdicts if verdict.kind is Kind.FAILED]:
-        return [f"Start with {failed[0].id}, which fails"]
-    if regressions := _regressions(verdicts):
-        ratio, worst = regressions[0]
-        since = f"since {worst.since}" if worst.since else f"against {worst.baseline}"
-        return [f"Start with {worst.id}: {format_change(ratio)} {since}"]
-    return []
+        return [f"Start with {failed[0].id}, which fails", *remarks]
+    regressions = _regressions(verdicts)
+    if remarks or not regressions:
+        return [*size_of_regression(verdicts, None), *remarks]
+    ratio, worst = regressions[0]
+    since = f"since {worst.since}" if worst.since else f"against {worst.baseline}"
+    return [f"Start with {worst.id}: {format_change(ratio)} {since}"]
 
 
 def size_of_regression(verdicts: Sequence[Verdict], new_build: str | None) -> list[str]:

@@ -162,7 +162,7 @@ class _Confirmer:
 def _with_final_verdicts(view: View, verdicts: VerdictSet, remarks: Sequence[str]) -> View:
     """One machine's conclusion names only its own cases, and only its own change of state."""
     records = [verdict for verdict in verdicts.records if verdict.id in view.history.series.column]
-    return replace(view, verdicts=replace(verdicts, records=records, remarks=[*where_to_start(records), *remarks]))
+    return replace(view, verdicts=replace(verdicts, records=records, remarks=where_to_start(records, remarks)))
 
 
 def run_gate(
@@ -210,7 +210,7 @@ def run_gate(
     verdicts = replace(
         verdicts,
         commands={case_id: verdicts.commands[case_id] for case_id in ids_to_reproduce(verdicts.records)},
-        remarks=[*where_to_start(verdicts.records), *leading.remarks],
+        remarks=where_to_start(verdicts.records, leading.remarks),
     )
 
     judged_views = [

@@ -55,7 +55,8 @@ def run_sweep(request: RunRequest) -> Run:
         settings = replace(settings, processes=_PROCESSES_WITH_REFERENCE)
     grouping = Grouping.SIDES if request.references else Grouping.FAMILIES
     library = _limit_library(sweep) if settings.limit else None
-    with started(Plan(sweep, [request.variant, *request.references], settings, grouping, library)) as engine:
+    plan = Plan(sweep, [request.variant, *request.references], settings, grouping, limit_library=library)
+    with started(plan) as engine:
         run, *reference_runs = new_runs(engine)
         run.references = tuple(reference_runs)
         identities = {reference.environment.identity for reference in reference_runs}

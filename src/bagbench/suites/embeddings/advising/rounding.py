@@ -1,5 +1,7 @@
 """Measures how far a narrower dtype moves a table's output. The parent has no torch, so numpy does the rounding."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,7 +13,7 @@ Values = NDArray[np.float64]
 _OUTPUTS = 2**12
 _LONGEST_BAG = 256
 _SIGNIFICANT_BITS = {"float32": 24, "float16": 11, "bfloat16": 8}
-_POOLING = {"sum": np.sum, "mean": np.mean, "max": np.max}
+_POOLING: dict[str, Callable[..., Values]] = {"sum": np.sum, "mean": np.mean, "max": np.max}
 
 
 def rounded_to(values: Values, dtype: str) -> Values:

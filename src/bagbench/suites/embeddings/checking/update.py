@@ -105,7 +105,8 @@ class UpdateCheck:
                 )
             else:
                 self._check_state(sums, square_bounds(gradient, table.dtype), state.dtype)
-                if table.is_fused:
+                if table.is_fused:  # The fused kernel divides by its float32 sum, before a narrow state overflows.
+                    assert self.start is not None
                     sums = np.where(np.isinf(sums), self.start + gradient.values**2, sums)
             factor = self.rate / (np.sqrt(np.maximum(sums, 1)) + adagrad.epsilon)
             yield columns, stored(gradient, table.dtype).scaled(factor, roundings=_ADAGRAD_ROUNDINGS)
