@@ -96,7 +96,7 @@ def compared(folder: Path, *words: object) -> dict:
 def hold_against_model(model: str, sides: list[tuple[list[str], dict[str, str]]], stated: dict[str, float]) -> None:
     """`stated` has the seconds that each side after the first should add, by a title."""
     for allocator, variables in (("untuned", {}), ("steady", STEADY)):
-        step, added = real_steps(model, [(arguments, own | variables) for arguments, own in sides])
+        step, added = real_steps(model, [(arguments, of_side | variables) for arguments, of_side in sides])
         errors = [real / seconds - 1 for seconds, real in zip(stated.values(), added, strict=True)]
         for (title, seconds), real, error in zip(stated.items(), added, errors, strict=True):
             figures = f"stated {1e3 * seconds:+.1f} ms, really {1e3 * real:+.1f} ms ({error:+.0%})"

@@ -19,7 +19,7 @@ from bagbench.engine.worker.limit_timer import LimitTimer
 from bagbench.engine.worker.mover import Mover, Stores, Style
 from bagbench.engine.worker.process_state import ProcessState
 from bagbench.model.case import Case
-from bagbench.model.least_work import Block, LeastWork, Move, NoLimit, Selection
+from bagbench.model.least_work import Buffer, LeastWork, Move, NoLimit, Selection
 
 ROW = 64 * 4
 TABLE = 100 * ROW
@@ -113,7 +113,7 @@ def test_a_move_reads_its_rows_and_fills_its_target(style, id_count, library, mo
     memory.madvise(mmap.MADV_NOHUGEPAGE)
     table = torch.frombuffer(memory, dtype=torch.uint8)
     ids = np.random.default_rng(0).permutation(pages // 2)[: 2 * id_count].astype(np.uint32).reshape(2, -1)
-    move = Move("cpu", Block(len(table), table), Selection(ids, 2 * mmap.PAGESIZE), writes=Block(6400))
+    move = Move("cpu", Buffer(len(table), table), Selection(ids, 2 * mmap.PAGESIZE), writes=Buffer(6400))
     guarded = torch.ones(64 + 6400 + 64, dtype=torch.uint8)
     monkeypatch.setattr(torch, "empty", lambda size, **options: guarded[64:-64])
     mover = Mover(LeastWork([move], lambda: None), library, style.threads)
@@ -154,7 +154,7 @@ def test_a_turn_takes_the_quickest_stores_and_one_thread_while_several_wait(libr
     machine = ScriptedMachine(lambda style: by_stores[style.stores] * by_threads[style.threads])
     monkeypatch.setattr("bagbench.engine.worker.limit_timer.CpuClock", lambda: machine)
     monkeypatch.setattr(Mover, "calls", lambda mover, style, numbers: [style] * len(numbers))
-    work = LeastWork([Move("cpu", Block(64), writes=Block(2**20))], lambda: None)
+    work = LeastWork([Move("cpu", Buffer(64), writes=Buffer(2**20))], lambda: None)
     timer = LimitTimer(Mover(work, library, 2), lambda count: [0] * count, machine)
     assert timer.take_turn() == 0.5e-4
     by_threads[2] = 20.0
@@ -171,7 +171,7 @@ def bound(monkeypatch):
 
 def gather(*batches, writes=0):
     selection = Selection(np.array(batches, dtype=np.uint32), row_bytes=500)
-    return Move("cuda", Block(50_000, "a table"), selection, writes=Block(writes))
+    return Move("cuda", Buffer(50_000, "a table"), selection, writes=Buffer(writes))
 
 
 def test_the_bound_counts_each_row_once_and_leaves_out_what_the_cache_can_hold(bound):

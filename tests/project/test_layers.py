@@ -54,7 +54,7 @@ def test_the_parent_never_imports_torch():
 
 def test_only_a_suite_names_its_operators_implementations_and_axes():
     # These also stand in the core with other meanings, as in the rows of a report or the bytes of a file.
-    plain_words = {"rows", "lookups", "mode", "int8"}
+    plain_words = {"rows", "tables", "lookups", "mode", "int8"}
     names = {*built_in(), *IMPLEMENTATIONS, *known_axes()} - {*COMMON_AXES, "phase", "flush_l2"} - plain_words
     root = Path(bagbench.__file__).parent
     files = [file for file in root.glob("*/**/*.py") if "suites" not in file.relative_to(root).parts]

@@ -43,7 +43,8 @@ def test_commands(cli, line):
         assert result.exit_code == (1 if result.stdout.startswith("Regression") and name == "compare" else 0)
     else:
         given = main.commands[name].make_context(name, words).params
-        Thresholds(parse_options(given.get("threshold", ())))
+        if name != "hunt":  # A hunt has one threshold, which is not of this form.
+            Thresholds(parse_options(given.get("threshold", ())))
         if (ROOT / "configs" / f"{given.get('sweep')}.toml").exists() and "$" not in line:
             assert select(load_sweep(given["sweep"]), given["keyword"], given["device"], where=given["where"]).cases
 

@@ -112,7 +112,12 @@ def test_sizes_that_vary_fold_into_a_few_typical_cases():
     assert [case["lookups"] for case in load_sweep("mine.toml").cases] == pytest.approx([1, 200, 5000], rel=0.05)
 
 
-@pytest.mark.parametrize(("work", "calls"), [(lambda: train(50), 9), (lambda: [Model()() for _ in range(50)], 9)])
+def infer(steps):
+    model = Model()
+    return [model() for _ in range(steps)]
+
+
+@pytest.mark.parametrize(("work", "calls"), [(lambda: train(50), 9), (lambda: infer(50), 9)])
 def test_it_stops_after_the_steps_with_or_without_an_optimizer(work, calls):
     gc.collect()
     with bagbench.capture("mine.toml", steps=3):

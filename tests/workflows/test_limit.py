@@ -30,10 +30,10 @@ def summing(case):
 # A built-in operator needs a real GPU, so a user's benchmark is made to move 3,000 bytes beyond the simulated cache.
 ON_A_GPU = """
 from bagbench.engine.worker import bandwidth
-from bagbench.model.least_work import Block, LeastWork, Move
+from bagbench.model.least_work import Buffer, LeastWork, Move
 from bagbench.model.operator import Operator
 
-Operator.least_work = lambda self: LeastWork([Move("cuda", Block(3500, "a table"))], None)
+Operator.least_work = lambda self: LeastWork([Move("cuda", Buffer(3500, "a table"))], None)
 bandwidth.copy_bandwidth = lambda device, cpu_cache, free_memory: {"gb_per_second": 2.0, "cache_bytes": 500}
 """
 

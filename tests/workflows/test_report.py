@@ -96,7 +96,7 @@ def test_a_pair_among_other_runs_keeps_its_paired_verdicts(cli, tmp_path):
 def test_one_run_names_its_machine_and_no_cause_of_a_cases_time(cli):
     report = cli("report", DATA / "release-ca00cb1" / "run.json").stdout
     assert re.match(r"One run on AMD EPYC, 2 cores: 4 measured", report)
-    assert "A plain copy moved" in report and not re.search("bound by|dispatch", report)
+    assert not re.search("bound by|dispatch|copy", report)
 
 
 @pytest.mark.parametrize(

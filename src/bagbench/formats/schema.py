@@ -12,7 +12,7 @@ from msgspec import Meta, Struct, field
 
 from bagbench.model.metric import EXACT_METRICS
 from bagbench.model.samples import Status
-from bagbench.model.step import Step
+from bagbench.model.step import ModelStep
 from bagbench.model.sweep import Shard
 
 Schema = TypeVar("Schema")
@@ -163,7 +163,7 @@ class StoredHeader(Struct):
     shard_environments: dict[int, JsonObject] = {}
     foreign_shards: dict[str, int] = {}
     references: list[StoredReference] = []
-    step: Step | None = None
+    step: ModelStep | None = None
 
 
 class StoredRun(Struct):

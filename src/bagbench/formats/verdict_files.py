@@ -21,7 +21,7 @@ from bagbench.judge.verdict_set import VerdictSet
 from bagbench.judge.verdict_table import metric_row, to_row
 from bagbench.model.case import Case
 from bagbench.model.metric import METRICS
-from bagbench.model.step import Step
+from bagbench.model.step import ModelStep
 from bagbench.model.verdict import Kind, MetricKind, Reason, Verdict
 
 FORMAT = 1
@@ -71,11 +71,11 @@ class _VerdictFile(Struct):
     method: str = ""
     hardware: str = ""
     strict: bool = False
-    model: Step | None = None
+    model: ModelStep | None = None
     step_threshold: Positive = DEFAULT_STEP_THRESHOLD
 
 
-def _entry(verdict: Verdict, case: Case, step: Step | None) -> dict[str, Any]:
+def _entry(verdict: Verdict, case: Case, step: ModelStep | None) -> dict[str, Any]:
     metrics = {name: metric_row(metric) for name, metric in verdict.metrics.items()}
     names = {"table_names": step.names.get(verdict.id, [])} if step else {}
     return {"id": verdict.id, "case": case.to_dict(), **names, **to_row(verdict), "metrics": metrics}

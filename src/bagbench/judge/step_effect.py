@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from bagbench.judge.status import ExitStatus, lacks_evidence, looks_much_slower
-from bagbench.model.step import ModelTable, Step, Term
+from bagbench.model.step import ModelStep, ModelTable, Summand
 from bagbench.model.verdict import Kind, Reason, Verdict
 
 
@@ -47,7 +47,7 @@ class TableEffect(NamedTuple):
 
 @dataclass(frozen=True)
 class StepEffect:
-    step: Step
+    step: ModelStep
     verdicts: Sequence[Verdict]
     threshold: float  # A share of the step.
 
@@ -94,7 +94,7 @@ class StepEffect:
                 suspects[case_id] = self._added_by(case_id)._replace(low=0.0)
         return suspects
 
-    def _cost_of(self, term: Term) -> Added:
+    def _cost_of(self, term: Summand) -> Added:
         """Slower parts cannot cost more than their whole may have lost."""
         cost = Added.total(self.suspects[case_id] for case_id in term.ids(self.suspects))
         if term.whole is not None and term.whole in self._compared:

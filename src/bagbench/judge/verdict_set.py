@@ -12,7 +12,7 @@ from bagbench.judge.step_effect import StepEffect
 from bagbench.judge.thresholds import DEFAULT_STEP_THRESHOLD
 from bagbench.judge.verdict_table import to_frame
 from bagbench.model.case import Case
-from bagbench.model.step import Step
+from bagbench.model.step import ModelStep
 from bagbench.model.verdict import Verdict
 
 
@@ -30,7 +30,7 @@ class VerdictSet:
     names: tuple[str, str] = ("base", "new")  # What tables and sentences call the sides.
     hardware: str = ""
     remarks: Sequence[str] = ()  # Sentences that follow the conclusion, on its line.
-    step: Step | None = None  # The model whose tables the cases are.
+    step: ModelStep | None = None  # The model whose tables the cases are.
     step_threshold: float = DEFAULT_STEP_THRESHOLD
 
     @cached_property

@@ -15,8 +15,8 @@ class NoLimit(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
-    """A block is memory that a call touches. It begins where its tensor does, and without one the call allocates it."""
+class Buffer:
+    """Memory that a call touches. A buffer begins where its tensor does, and without one the call allocates it."""
 
     size: int  # The unit is bytes.
     tensor: Any = None
@@ -24,7 +24,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Selection:
-    """A selection is the rows of a block that each batch's ids name."""
+    """A selection is the rows of a buffer that each batch's ids name."""
 
     ids: Any  # A contiguous numpy array of uint32, with a row for each batch.
     row_bytes: int
@@ -35,10 +35,10 @@ class Move:
     """A move reads its source. Meanwhile it either writes back what it reads, or fills a target, or does neither."""
 
     device: str
-    source: Block
+    source: Buffer
     selection: Selection | None = None  # Without one, the whole source is read.
     updates: bool = False
-    writes: Block | None = None  # The call allocates a target, so that no input is ever overwritten.
+    writes: Buffer | None = None  # The call allocates a target, so that no input is ever overwritten.
 
 
 @dataclass(frozen=True)

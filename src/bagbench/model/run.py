@@ -9,7 +9,7 @@ from typing import Any
 from bagbench.errors import InputError
 from bagbench.model.environment import Environment
 from bagbench.model.samples import Outcome, Status
-from bagbench.model.step import Step
+from bagbench.model.step import ModelStep
 from bagbench.model.sweep import Shard, Sweep
 
 
@@ -43,7 +43,7 @@ class Run:
     overrides: tuple[str, ...] = ()  # The AXIS=VALUE words that its side applied to the sweep.
     parts: tuple[Path, ...] = ()  # Shards that were merged as they were read. `path` is then their folder.
     references: "tuple[Run, ...]" = ()  # The fixed builds that took turns with it, in the same passes.
-    step: Step | None = None  # The model that its sweep describes.
+    step: ModelStep | None = None  # The model that its sweep describes.
 
     @classmethod
     def planned(cls, sweep: Sweep) -> "Run":

@@ -23,7 +23,7 @@ class Use:
             raise ValueError(f"{self.table} has {self.calls} calls in a step")
 
 
-class Term(NamedTuple):
+class Summand(NamedTuple):
     """A term of a table's time in a step: a number of calls, either with their update or alone."""
 
     calls: float
@@ -50,16 +50,16 @@ class ModelTable:
     def ids(self) -> list[str]:
         return list(dict.fromkeys(case_id for use in self.uses for case_id in use.ids.values()))
 
-    def terms(self) -> Iterator[Term]:
+    def terms(self) -> Iterator[Summand]:
         """However often a table is looked up, it is updated once. Its uses share that update by their calls."""
         training_calls = sum(use.calls for use in self.uses if "step" in use.ids)
         for use in self.uses:
             parts = tuple(case_id for phase, case_id in use.ids.items() if phase != "step")
             updates = use.calls / max(training_calls, 1) if "step" in use.ids else 0.0
             if updates:
-                yield Term(updates, use.ids["step"], parts)
+                yield Summand(updates, use.ids["step"], parts)
             if not math.isclose(use.calls, updates):
-                yield Term(use.calls - updates, None, parts)
+                yield Summand(use.calls - updates, None, parts)
 
     def weights(self, available: Collection[str]) -> dict[str, float]:
         """Return how often the time of each of the available cases counts in a step."""
@@ -79,7 +79,7 @@ class ModelTable:
 
 
 @dataclass(frozen=True)
-class Step:
+class ModelStep:
     seconds: float | None  # None if the sweep only names its tables.
     uses: tuple[Use, ...]
 
@@ -103,10 +103,10 @@ class Step:
                 names[case_id].append(table.name)
         return dict(names)
 
-    def with_ids(self, new_ids: Mapping[str, str]) -> "Step":
+    def with_ids(self, new_ids: Mapping[str, str]) -> "ModelStep":
         """Follow the cases that an option has changed. The keys are their old ids."""
         uses = []
         for use in self.uses:
             ids = {phase: new_ids.get(case_id, case_id) for phase, case_id in use.ids.items()}
             uses.append(replace(use, ids=ids))
-        return Step(self.seconds, tuple(uses))
+        return ModelStep(self.seconds, tuple(uses))

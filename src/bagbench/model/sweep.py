@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bagbench.model.case import Case
-from bagbench.model.step import Step
+from bagbench.model.step import ModelStep
 from bagbench.units import plural
 
 
@@ -29,12 +29,12 @@ class Sweep:
     files: frozenset[Path] = frozenset()  # No output may replace these: the sweep's own, and those that it reads.
     # A variant with overrides measures these in place of `cases`. The keys are its name, and the replaced case's id.
     counterparts: Mapping[str, Mapping[str, Case]] = field(default_factory=dict)
-    step: Step | None = None  # The model that the sweep describes, if it names its tables or its step.
+    step: ModelStep | None = None  # The model that the sweep describes, if it names its tables or its step.
 
     def case_for(self, variant: str, case: Case) -> Case:
         return self.counterparts.get(variant, {}).get(case.id, case)
 
-    def step_for(self, variant: str) -> Step | None:
+    def step_for(self, variant: str) -> ModelStep | None:
         """Return the step in terms of the cases that this variant measures."""
         counterparts = self.counterparts.get(variant, {})
         return self.step and self.step.with_ids({case_id: case.id for case_id, case in counterparts.items()})

@@ -29,7 +29,7 @@ class InstructionCount(NamedTuple):
 
 
 def _place(part: Contribution) -> str:
-    if part.kind is PartKind.FUNCTION:  # Its name is "function (file)", and gains the line.
+    if part.kind is PartKind.FUNCTION:  # A function is named "function (file)", and gains the line.
         return f"{part.name.removesuffix(')')}:{part.new_line or part.base_line})"
     return _PREFIXES.get(part.kind, "") + part.name[:LONGEST_NAME]
 

@@ -9,7 +9,7 @@ from bagbench.model.axis import PHASES
 from bagbench.model.case import Case
 from bagbench.model.metric import EXACT_METRICS, METRICS
 from bagbench.model.samples import Outcome
-from bagbench.model.step import Step
+from bagbench.model.step import ModelStep
 from bagbench.render.case_names import axis_name, named_axes
 from bagbench.render.columns import ColumnLayout
 from bagbench.render.limit_tables import limit_cells
@@ -118,7 +118,7 @@ def _group_table(title: str, outcomes: list[Outcome]) -> ColumnLayout:
     )
 
 
-def every_row(measured: list[Outcome], step: Step | None = None) -> Iterator[RenderableType]:
+def every_row(measured: list[Outcome], step: ModelStep | None = None) -> Iterator[RenderableType]:
     groups = defaultdict(list)
     for outcome in sorted(measured, key=lambda outcome: (outcome.case["device"], outcome.case.op)):
         title = f"{outcome.case.op} on {outcome.case['device']}"

@@ -7,7 +7,7 @@ from bagbench.judge.status import ExitStatus
 from bagbench.judge.step_effect import Added, StepEffect
 from bagbench.judge.step_shares import TableCost, cost_of
 from bagbench.model.run import Run
-from bagbench.model.step import Step
+from bagbench.model.step import ModelStep
 from bagbench.model.verdict import Kind
 from bagbench.render.outline import Grid, Part, shortened
 from bagbench.units import format_bytes, format_share, listed, plural
@@ -44,7 +44,7 @@ def few_names(names: Sequence[str]) -> str:
     return listed([*names[: _NAMES_SHOWN - 1], f"{len(names) - _NAMES_SHOWN + 1:,} more"], "and")
 
 
-def names_of(step: Step | None, case_id: str) -> str:
+def names_of(step: ModelStep | None, case_id: str) -> str:
     return few_names(step.names.get(case_id, [])) if step else ""
 
 

@@ -10,7 +10,7 @@ from bagbench.judge.thresholds import Thresholds
 from bagbench.judge.verdict_set import VerdictSet
 from bagbench.model.case import Case
 from bagbench.model.run import Run
-from bagbench.model.step import Step
+from bagbench.model.step import ModelStep
 from bagbench.model.verdict import Kind, Verdict
 from bagbench.render import machine, steps
 from bagbench.render.reproduce import ab_command
@@ -115,7 +115,7 @@ def _side_entry(run: Run) -> dict[str, str | None]:
     return {**name, "path": str(run.path), "id": run.id, "torch": run.environment.torch}
 
 
-def with_step(verdicts: VerdictSet, step: Step | None, thresholds: Thresholds) -> VerdictSet:
+def with_step(verdicts: VerdictSet, step: ModelStep | None, thresholds: Thresholds) -> VerdictSet:
     of_model = replace(verdicts, step=step, step_threshold=thresholds.step)
     if not of_model.effect:
         return of_model

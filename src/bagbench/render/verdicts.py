@@ -9,7 +9,7 @@ from bagbench.judge.patterns import common_traits
 from bagbench.judge.status import looks_much_slower
 from bagbench.judge.verdict_set import VerdictSet
 from bagbench.model.axis import PHASES
-from bagbench.model.step import Step
+from bagbench.model.step import ModelStep
 from bagbench.model.verdict import LARGE_SLOWDOWN, Kind, Reason, Verdict
 from bagbench.render import metrics, steps
 from bagbench.render.headline import headline
@@ -101,7 +101,7 @@ def _change_row(verdict: Verdict, with_measured: bool, with_since: bool) -> list
 
 
 def _changes(
-    title: str, verdicts: Iterable[Verdict], names: Sequence[str], most: int | None, step: Step | None
+    title: str, verdicts: Iterable[Verdict], names: Sequence[str], most: int | None, step: ModelStep | None
 ) -> Iterator[Grid]:
     """Yield a table for each note, with the largest changes first."""
     for note, group in sorted(_by_note(verdicts).items()):

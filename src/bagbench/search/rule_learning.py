@@ -4,7 +4,9 @@ A rule is a few tests that must all hold, and the condition is a few rules of wh
 """
 
 import itertools
+import operator
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -62,11 +64,14 @@ def _modulus_tests(name: str, modulus: int) -> Iterator[Test]:
     yield Test(Term(Quantity((name,)), uneven), f"{name} % {modulus} != 0")
 
 
-def _value_tests(name: str, value: Value, has_more_than_two: bool) -> Iterator[Test]:
+def _value_tests(name: str, values: Sequence[Value]) -> Iterator[Test]:
+    """Equality comes first, so that a condition claims nothing about a value that no point had."""
     axis = Quantity((name,))
-    yield Test(Term(axis, Rule(spelled(value), lambda other: other == value)), f"{name} == {value!r}")
-    if has_more_than_two:
-        yield Test(Term(axis, Rule(f"not {spelled(value)}", lambda other: other != value)), f"{name} != {value!r}")
+    for value in values:
+        yield Test(Term(axis, Rule(spelled(value), partial(operator.eq, value))), f"{name} == {value!r}")
+    if len(values) > 2:
+        for value in values:
+            yield Test(Term(axis, Rule(f"not {spelled(value)}", partial(operator.ne, value))), f"{name} != {value!r}")
 
 
 def _candidate_tests(space: CaseSpace, points: Sequence[Point]) -> Iterator[Test]:
@@ -74,8 +79,7 @@ def _candidate_tests(space: CaseSpace, points: Sequence[Point]) -> Iterator[Test
     sizes = list(filter(space.is_size, space.varied))
     for name in space.varied:
         if name not in sizes:
-            for value in space.values[name]:
-                yield from _value_tests(name, value, len(space.values[name]) > 2)
+            yield from _value_tests(name, space.values[name])
     for name in sizes:
         yield from _size_tests(Quantity((name,)), points)
         for modulus in MODULI:

@@ -48,9 +48,10 @@ class _Tracer:
 
     def _tells(self, name: str, point: Point) -> bool | None:
         """A rare option that makes the call much longer hides any change, and is no part of its cause."""
+        is_likely_cause = self._space.is_main(name) or self._is_changed(name)
         if not self._probe.surely_hides(point):
-            return self._probe.shows(point)
-        if self._space.is_main(name) or self._is_changed(name):
+            return self._probe.shows(point, at_least=2 if is_likely_cause else 1)
+        if is_likely_cause:
             return False
         hidden = self._probe.reading(point)
         shown = self._probe.reading(self._tracing.simplest)

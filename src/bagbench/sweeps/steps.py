@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from bagbench.errors import errors_at
 from bagbench.model import values
 from bagbench.model.case import Case
-from bagbench.model.step import Step, Use
+from bagbench.model.step import ModelStep, Use
 from bagbench.sweeps.toml import TomlFile
 from bagbench.sweeps.where import read_typed
 from bagbench.sweeps.words import Typed, Words
@@ -19,7 +19,7 @@ _LARGEST = 1e9
 
 class TableBlock(NamedTuple):
     number: int
-    keys: dict[str, Any]  # Those of TABLE_KEYS that the block has, as they were written.
+    keys: dict[str, Any]  # The TABLE_KEYS that the block has, as they were written.
     cases: Iterable[Case]  # The model's own case in each phase.
 
 
@@ -64,7 +64,7 @@ def _uses(file: TomlFile | Words, block: TableBlock) -> Iterator[Use]:
         yield Use(name, calls, ids, is_tied, unexpressed)
 
 
-def read_step(file: TomlFile | Words, blocks: Sequence[TableBlock]) -> Step | None:
+def read_step(file: TomlFile | Words, blocks: Sequence[TableBlock]) -> ModelStep | None:
     """The blocks with one of TABLE_KEYS are the model's. If none has any, `step_seconds` makes them all its tables."""
     seconds = None
     if "step_seconds" in file.content:
@@ -73,4 +73,4 @@ def read_step(file: TomlFile | Words, blocks: Sequence[TableBlock]) -> Step | No
     marked = [block for block in blocks if block.keys]
     if not marked and seconds is None:
         return None
-    return Step(seconds, tuple(use for block in marked or blocks for use in _uses(file, block)))
+    return ModelStep(seconds, tuple(use for block in marked or blocks for use in _uses(file, block)))

@@ -56,7 +56,9 @@ class Search:
         cases = [(case.id, self.thresholds.of(case)) for case in self.sweep.cases]
         builds = [str(check_build(typed) or typed) for typed in self.builds]
         files = sorted({Path(code.path) for case in self.sweep.cases for code in case.code.values() if code.path})
-        identity = [builds, cases, asdict(self.settings), self.index_url, *map(Path.read_bytes, files)]
+        settings = asdict(self.settings)
+        del settings["limit"]  # A search never measures limits, and stored searches have keys without it.
+        identity = [builds, cases, settings, self.index_url, *map(Path.read_bytes, files)]
         return hashlib.sha256(repr(identity).encode()).hexdigest()[:10]
 
     def _sides(self, step: Step, broken: dict[int, str]) -> tuple[Variant, Variant] | None:

@@ -10,17 +10,17 @@ import numpy as np
 import torch
 
 from bagbench.engine.worker import bandwidth, clocks
-from bagbench.model.least_work import Block, LeastWork, Move, NoLimit, Selection, batches_of
+from bagbench.model.least_work import Buffer, LeastWork, Move, NoLimit, Selection, batches_of
 
 
-def _selected_bytes(source: Block, selection: Selection, batches: int) -> int:
+def _selected_bytes(source: Buffer, selection: Selection, batches: int) -> int:
     is_selected = np.zeros(source.size // selection.row_bytes, dtype=bool)
     is_selected[selection.ids[:batches]] = True
     return int(np.count_nonzero(is_selected)) * selection.row_bytes
 
 
-def _touches(moves: Sequence[Move], batches: int) -> Iterator[tuple[Block, int, bool]]:
-    """Yield each block that the first calls touch, the number of its bytes, and whether they are written."""
+def _touches(moves: Sequence[Move], batches: int) -> Iterator[tuple[Buffer, int, bool]]:
+    """Yield each buffer that the first calls touch, the number of its bytes, and whether they are written."""
     for move in moves:
         size = _selected_bytes(move.source, move.selection, batches) if move.selection else move.source.size
         yield move.source, size, False
@@ -30,12 +30,12 @@ def _touches(moves: Sequence[Move], batches: int) -> Iterator[tuple[Block, int, 
             yield move.writes, move.writes.size, True
 
 
-def _read_and_written(moves: Sequence[Move], batches: int) -> tuple[dict[Block, int], dict[Block, int]]:
-    read: dict[Block, int] = {}
-    written: dict[Block, int] = {}
-    for block, size, is_written in _touches(moves, batches):
+def _read_and_written(moves: Sequence[Move], batches: int) -> tuple[dict[Buffer, int], dict[Buffer, int]]:
+    read: dict[Buffer, int] = {}
+    written: dict[Buffer, int] = {}
+    for buffer, size, is_written in _touches(moves, batches):
         sizes = written if is_written else read
-        sizes[block] = max(size, sizes.get(block, 0))
+        sizes[buffer] = max(size, sizes.get(buffer, 0))
     return read, written
 
 
@@ -44,8 +44,8 @@ def bytes_that_must_move(moves: Sequence[Move], cache_bytes: int, is_flushed: bo
 
     def over(batches: int) -> float:
         read, written = _read_and_written(moves, batches)
-        inputs = sum(size for block, size in read.items() if block.tensor is not None)
-        read_back = sum(size for block, size in read.items() if block.tensor is None)
+        inputs = sum(size for buffer, size in read.items() if buffer.tensor is not None)
+        read_back = sum(size for buffer, size in read.items() if buffer.tensor is None)
         beyond_cache = [max(size - cache_bytes, 0) for size in (read_back, sum(written.values()))]
         return (sum(beyond_cache) + (inputs if is_flushed else max(inputs - cache_bytes, 0))) / batches
 

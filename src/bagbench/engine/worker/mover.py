@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from bagbench.model.least_work import Block, LeastWork, Move, NoLimit, batches_of
+from bagbench.model.least_work import Buffer, LeastWork, Move, NoLimit, batches_of
 from bagbench.model.operator import Call
 
 _SMALL_WRITE = 2**18  # Every core's own cache holds this many bytes, and plain stores are then the quickest.
@@ -86,7 +86,7 @@ def _require_in_bounds(move: Move) -> None:
         assert (int(selection.ids.max()) + 1) * selection.row_bytes <= move.source.size
 
 
-def _c_move(move: Move, tensors: dict[Block, torch.Tensor]) -> _CMove:
+def _c_move(move: Move, tensors: dict[Buffer, torch.Tensor]) -> _CMove:
     made = _CMove(source=tensors[move.source].data_ptr(), source_bytes=move.source.size, updates=move.updates)
     if selection := move.selection:
         made.ids = selection.ids.ctypes.data
@@ -117,14 +117,14 @@ class Mover:
 
     @contextmanager
     def allocated(self) -> Iterator[None]:
-        """Calls may run only inside. Their blocks take the memory that the case's calls have freed, and return it."""
+        """Calls may run only inside. Their buffers take the memory that the case's calls have freed, and return it."""
         moves = self._work.moves
-        blocks = dict.fromkeys(block for move in moves for block in (move.source, move.writes) if block)
-        tensors = {block: block.tensor for block in blocks}
+        buffers = dict.fromkeys(buffer for move in moves for buffer in (move.source, move.writes) if buffer)
+        tensors = {buffer: buffer.tensor for buffer in buffers}
         try:
-            for block in blocks:
-                if block.tensor is None:
-                    tensors[block] = torch.empty(block.size, dtype=torch.uint8, device="cpu")
+            for buffer in buffers:
+                if buffer.tensor is None:
+                    tensors[buffer] = torch.empty(buffer.size, dtype=torch.uint8, device="cpu")
         except RuntimeError:
             raise NoLimit("there was no memory left for its output") from None
         self._c_moves[:] = [_c_move(move, tensors) for move in moves]

@@ -113,7 +113,7 @@ _SPACES: dict[str, Sequence[Value]] = {
     **dict.fromkeys(("sparse", "coalesce", "inference", "frozen", "deterministic", "pooled", "hash_buckets"), _BOTH),
 }
 # A search starts from a case that is quick to check, and large enough that no size is a special one.
-_SEARCH_START = {"tables": 2, "rows": 100, "dim": 16, "lookups": 32, "bags": 8, "bag_size": 4, "batches": 4}
+_SEARCH_START = {"tables": 2, "rows": 100, "dim": 16, "lookups": 32, "bags": 8, "bag_size": 4, "batches": 2}
 AXES |= {name: AXES[name].exploring(space, _SEARCH_START.get(name)) for name, space in _SPACES.items()}
 
 _OF_EVERY_TABLE = (

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from bagbench.model.least_work import Block, LeastWork, Move, Selection
+from bagbench.model.least_work import Buffer, LeastWork, Move, Selection
 from bagbench.model.operator import Call
 from bagbench.suites.embeddings.axes import ITEM_BYTES
 from bagbench.suites.embeddings.counts import layer_tables
@@ -33,10 +33,10 @@ def _empty_call(phase: str) -> Call:
     return lambda: grad(leaf.clone(), [leaf], gradient)
 
 
-def _packed(tensor: torch.Tensor) -> Block:
+def _packed(tensor: torch.Tensor) -> Buffer:
     """Take a tensor's values as if they had no gaps, since a kernel may keep a packed copy."""
     distinct = [size for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride]
-    return Block(int(np.prod(distinct)) * tensor.element_size(), tensor.detach())
+    return Buffer(int(np.prod(distinct)) * tensor.element_size(), tensor.detach())
 
 
 def _without(ids: Any, padding: int) -> Any:
@@ -70,14 +70,14 @@ class _TableWork:
             self._ids = _without(self._all_ids, table["padding_idx"] % self._row_count)
         gradient = _packed(grad_output)
         counting_bags = min(int(np.count_nonzero(self._lengths)), self._ids.shape[1])
-        self._grad_output = Block(min(gradient.size, counting_bags * self._output_row), gradient.tensor)
+        self._grad_output = Buffer(min(gradient.size, counting_bags * self._output_row), gradient.tensor)
 
-    def _by_id(self, block: Block, ids: Any) -> Selection:
-        return Selection(ids, row_bytes=block.size // self._row_count)
+    def _by_id(self, buffer: Buffer, ids: Any) -> Selection:
+        return Selection(ids, row_bytes=buffer.size // self._row_count)
 
     def forward(self) -> Iterator[Move]:
         ids = self._ids if "bags" in self._table else self._all_ids
-        output = Block(len(self._lengths) * self._output_row)
+        output = Buffer(len(self._lengths) * self._output_row)
         yield self._move(self._rows, self._by_id(self._rows, ids), writes=output)
 
     def _sparse_gradient(self) -> Iterator[Move]:
@@ -85,19 +85,19 @@ class _TableWork:
         is_changed = self._timed.scales or self._table.get("coalesce") or self._ids.shape != self._all_ids.shape
         if is_changed or (self._lengths != 1).any():
             distinct = min(len(np.unique(batch)) for batch in self._ids[:_COUNTED_BATCHES])
-            yield self._move(self._grad_output, writes=Block(distinct * self._output_row))
+            yield self._move(self._grad_output, writes=Buffer(distinct * self._output_row))
 
     def backward(self) -> Iterator[Move]:
         scales = self._timed.scales
         if scales and scales[self._number].tensor.requires_grad:  # A weight's gradient needs its row.
-            of_weights = Block(_packed(scales[self._number].tensor).size)
+            of_weights = Buffer(_packed(scales[self._number].tensor).size)
             yield self._move(self._rows, self._by_id(self._rows, self._ids), writes=of_weights)
         if self._table.get("frozen"):
             yield self._move(self._grad_output)
         elif self._table["sparse"]:
             yield from self._sparse_gradient()
         else:
-            yield self._move(self._grad_output, writes=Block(self._rows.size))
+            yield self._move(self._grad_output, writes=Buffer(self._rows.size))
 
     def step(self) -> Iterator[Move]:
         """A sparse update needs no gradient in memory. A case with a dense one asks for it, and for its whole use."""
@@ -108,21 +108,21 @@ class _TableWork:
         updated = [self._rows, *map(_packed, _states(self._timed, self._number))]
         if self._table["sparse"] or implementation(self._table["impl"]).fuses_update:
             yield self._move(self._grad_output)
-            yield from (self._move(block, self._by_id(block, self._ids), updates=True) for block in updated)
+            yield from (self._move(buffer, self._by_id(buffer, self._ids), updates=True) for buffer in updated)
         else:
-            gradient = Block(self._rows.size)
+            gradient = Buffer(self._rows.size)
             yield self._move(self._grad_output, writes=gradient)
             yield self._move(gradient)
-            yield from (self._move(block, updates=True) for block in updated)
+            yield from (self._move(buffer, updates=True) for buffer in updated)
 
 
 def _bucket_move(case: Spec, timed: Lookups) -> Move:
     """BucketWeighted alone has a vector in place of a table, which a kernel may hold in its registers."""
     grad_output = _packed(timed.grad_output)
     if case["phase"] == "backward":
-        return Move(case["device"], grad_output, writes=Block(_packed(timed.tables[0]).size))
+        return Move(case["device"], grad_output, writes=Buffer(_packed(timed.tables[0]).size))
     values = torch.from_numpy(timed.other_arrays[0])
-    return Move(case["device"], _packed(values), writes=Block(len(values) * ITEM_BYTES[case["dtype"]]))
+    return Move(case["device"], _packed(values), writes=Buffer(len(values) * ITEM_BYTES[case["dtype"]]))
 
 
 def least_work(case: Spec, timed: Lookups) -> LeastWork:
