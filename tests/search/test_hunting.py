@@ -143,9 +143,10 @@ def test_a_cliff_has_its_twin_and_its_way_round():
     assert ".contiguous()" in cliff.way_round
 
 
-def test_a_cliff_of_a_size_is_set_against_a_larger_case():
+@pytest.mark.parametrize("seed", [0, 1])  # One meets it against a larger case, and one against another mode.
+def test_a_cliff_of_a_size_is_one_finding_without_a_way_round(seed):
     seconds = changed(lambda case: case["dim"] % 4 and case["mode"] == "sum", 5)
-    (cliff,) = hunted(for_cliffs, seconds, seconds, screenings=500)[0].take_candidates(is_last=False)
+    (cliff,) = hunted(for_cliffs, seconds, seconds, screenings=500, seed=seed)[0].take_candidates(is_last=False)
     assert cliff.condition == "dim is not a multiple of 4, and mode is sum"
     assert cliff.way_round is None
 

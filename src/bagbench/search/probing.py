@@ -61,6 +61,11 @@ class ChangeProbe:
         other._readings = {}
         return other
 
+    def is_opposed_in(self, name: str, point: Point) -> bool:
+        """Tell whether the point's opponent has another value of this axis."""
+        other = self._opponent(point)
+        return other is not None and other.get(name) != point[name]
+
     def now(self) -> float:
         return self._terrain.screener.now()
 

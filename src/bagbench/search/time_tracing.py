@@ -11,6 +11,7 @@ from bagbench.search.probing import ChangeProbe
 from bagbench.search.shrinking import shrink
 from bagbench.search.size_tracing import SHARE_OF_PEAK, SizeTrace
 from bagbench.search.terms import Quantity, SizeRange, Term
+from bagbench.search.terrain import UNOPPOSED
 
 # All are choices.
 _CLEARER = 1.5
@@ -57,6 +58,8 @@ class _Tracer:
         shown = self._probe.reading(self._tracing.simplest)
         assert hidden
         assert shown
+        if hidden == UNOPPOSED:  # Where the twin is only invalid, as `mean` is beside weights, the cliff may go on.
+            return False if self._probe.is_opposed_in(name, self._tracing.simplest) else None
         is_diluted = hidden.added_seconds / shown.added_seconds > 0.5
         return None if is_diluted or hidden.base_seconds > _MUCH_LONGER * shown.base_seconds else False
 
