@@ -70,6 +70,10 @@ def test_a_fault_is_one_finding_with_its_condition(fails, condition):
     assert conditions(search(fails)[0]) == [condition]
 
 
+def test_a_size_that_cannot_vary_is_named_by_its_value():
+    assert rule_for_sizes([1], []).words == "1"
+
+
 def test_the_simplest_case_is_the_nearest_to_the_plain_one():
     (finding,) = search(lambda case: case["dim"] % 8)[0].findings
     assert finding.case.id == "embedding_bag-forward-rows:100-dim:17-bags:8-bag_size:4-mode:sum-cpu"

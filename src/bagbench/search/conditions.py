@@ -58,7 +58,7 @@ def _bounded(pattern: Rule, least: int | None, most: int | None) -> Rule:
 
 def rule_for_sizes(showing: Collection[int], others: Collection[int]) -> Rule:
     """Prefer the rule with the fewest parts, of which a pattern and each bound is one."""
-    if len(showing) == 1 and others:
+    if len(showing) == 1:
         return one_of(showing)
     smallest = min(showing)
     largest = max(showing)

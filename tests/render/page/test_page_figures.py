@@ -12,6 +12,8 @@ from bagbench.formats.reader import read_run
 from bagbench.judge.contrasts import rows_by
 from bagbench.render.run_report import render_run
 
+A_DEVICE = len(pages.DEFAULT_ON_CPU)
+
 
 def run_behind(page):
     folder = pages.folder_of(page)
@@ -20,7 +22,7 @@ def run_behind(page):
 
 def test_one_run_opens_with_its_machine_and_the_terminals_tables(show):
     page = show("one run")
-    expect(page.locator("h1")).to_have_text("One run on Some CPU, 2 cores: 163 measured, 163 skipped")
+    expect(page.locator("h1")).to_have_text(f"One run on Some CPU, 2 cores: {A_DEVICE} measured, {A_DEVICE} skipped")
     terminal = [line.split() for line in render_run(run_behind(page)).splitlines()]
     rows = page.locator("#conclusion tbody tr").all_inner_texts()
     assert len(rows) > 15 and all(row.split() in terminal for row in rows)
@@ -58,8 +60,8 @@ def test_every_ratio_of_a_run_is_shown_and_agrees_with_its_times(show):
 
 def test_cases_without_a_time_are_listed_with_their_reasons(show):
     page = show("one run")
-    expect(page.locator("#conclusion li")).to_have_text(f"163 cases skipped: {pages.NO_GPU}")
-    expect(page.locator("#untimed-pager")).to_contain_text("of 163")
+    expect(page.locator("#conclusion li")).to_have_text(f"{A_DEVICE} cases skipped: {pages.NO_GPU}")
+    expect(page.locator("#untimed-pager")).to_contain_text(f"of {A_DEVICE}")
     assert set(column(page, "untimed", "reason")) == {pages.NO_GPU}
 
     page = show("gpu")

@@ -114,7 +114,7 @@ def test_the_filter_selects_what_where_does(show):
     for typed, words in FILTERS.items():
         search(page, typed)
         wanted = {case.id for case in select(DEFAULT, where=[words]).cases}
-        expect(page.locator("#matches")).to_contain_text(f"{len(wanted)} of 326")
+        expect(page.locator("#matches")).to_contain_text(f"{len(wanted)} of {len(pages.DEFAULT.cases)}")
         assert set(listed(page)) <= wanted
 
 
@@ -158,7 +158,7 @@ def test_back_returns_the_focus_to_the_row_and_the_pager_keeps_it(show):
         page.keyboard.press("Enter")
         expect(next_page).to_be_focused()
         expect(next_page).to_be_in_viewport(ratio=0.95)
-    expect(page.locator("#cases-pager")).to_contain_text("151 to 163")
+    expect(page.locator("#cases-pager")).to_contain_text(f"to {len(pages.DEFAULT_ON_CPU)}")
     row = page.locator("#cases a").nth(9)
     row.focus()
     page.keyboard.press("Enter")

@@ -17,6 +17,8 @@ def known_fault(case: Spec, reason: str) -> str | None:
         return "a frozen table with learned weights fails an internal assert"
     if case["sparse"] and case.get("table_layout", "contiguous") != "contiguous" and "view of a leaf" in reason:
         return "a sparse update of a table that is not contiguous raises an error"
+    if case.get("ids_shape") == () and case["sparse"] and "too many indices" in reason:
+        return "the sparse gradient of a single id without dimensions raises an error beside a padding_idx"
     if case.get("fused") and re.search("updated|Ada", reason):
         if case.get("table_layout") in ("sliced", "strided"):
             return "a fused optimizer takes a view of a wider table for a contiguous one"
