@@ -6,6 +6,8 @@ import textwrap
 
 import pytest
 import torch
+from bagbench.suites.embeddings.timed.optimizers import optimizer_for
+import torch
 from support.helpers import DATA
 from support.own_code import Inspector, kernel
 
@@ -101,6 +103,15 @@ def test_an_honest_kernel_passes(refusal, name, phase):
 
 def test_a_packed_copy_is_renewed_by_the_version_counter(refusal):
     assert refusal("kernels.py:ok_versioned_copy", inference="true") is None
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adagrad", "adam", "adamw"])
+def test_a_fused_update_raises_the_version_counter(optimizer):
+    table = torch.nn.Parameter(torch.ones(4, 4))
+    table.grad = torch.ones(4, 4)
+    before = table._version
+    optimizer_for(optimizer, [table], sparse=False, epsilon=1e-8, fused=True).step()
+    assert table._version > before
 
 
 REMEMBERING = """

@@ -188,6 +188,12 @@ def test_torchs_known_wrong_results_are_found(axes):
     assert random_cases.problem_of(case_of(**axes)).startswith("failed: wrong result")
 
 
+@pytest.mark.skipif(not torch.__version__.startswith("2.13.0"), reason="another release may have mended it")
+def test_the_error_of_a_single_padded_id_is_a_known_fault():
+    case = case_of("embedding", phase="backward", lookups=1, ids_shape=(), padding_idx=0, sparse=True)
+    assert "single id" in case.benchmark.known_fault(case, random_cases.problem_of(case))
+
+
 def test_the_shares_of_padding_and_hot_ids_are_as_asked():
     padded = draw_lookup(case_of("embedding", rows=5, padding_idx=-1, padding_share=0.25)).ids
     assert set((padded == 4).mean(axis=1)) == {0.25}

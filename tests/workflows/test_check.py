@@ -111,6 +111,7 @@ def test_a_known_fault_of_torchs_blames_no_kernel_that_calls_torch(check, tmp_pa
     (finding,) = findings.values()
     assert (result.exit_code, finding["axes"]) == (0, ["include_last_offset", "input_2d"])
     assert "last bag" in finding["known_fault"]
+    assert "wrong through torch's known faults" in result.stdout and "wrong result from mine" not in result.stdout
 
 
 def test_a_kernel_that_declines_everything_gets_no_green_exit(check):

@@ -99,6 +99,8 @@ def _summary(op: str, coverage: Coverage, findings: Sequence[Finding]) -> Iterat
     declined = _by_axis(findings, FindingKind.UNSUPPORTED)
     wrong = _by_axis(findings, FindingKind.FAILED)
     title = f"{op}: {plural(coverage.passed, 'case')} right, {coverage.declined:,} declined, {coverage.failed:,} wrong"
+    if coverage.failed and all(finding.known_fault for finding in findings if finding.kind is FindingKind.FAILED):
+        title += " through torch's known faults"
     rows = [
         [axis, right, "; ".join(declined.get(axis, [])), "; ".join(wrong.get(axis, []))]
         for axis, right in coverage.right_values.items()
@@ -118,8 +120,13 @@ def _summary(op: str, coverage: Coverage, findings: Sequence[Finding]) -> Iterat
 def outline(result: CheckResult, build: Variant) -> Iterator[Part]:
     yield Heading(_headline(result))
     yield f"torch {result.torch}, seed {result.seed}"
+    not_the_kernels = []
     for finding in sorted(result.findings, key=lambda finding: not counts_against(finding, result)):
-        if finding.kind is FindingKind.FAILED or counts_against(finding, result):
+        if finding.known_fault and finding.case.code:
+            not_the_kernels.append(f"Where {finding.condition}: {finding.known_fault}.")
+        elif finding.kind is FindingKind.FAILED or counts_against(finding, result):
             yield from _fault(finding, result, build)
+    if not_the_kernels:
+        yield BulletList("Known faults of torch's, which do not count", not_the_kernels)
     for op, coverage in result.coverage.items():
         yield from _summary(op, coverage, [finding for finding in result.findings if finding.case.op == op])

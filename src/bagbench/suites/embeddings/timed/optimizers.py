@@ -32,16 +32,32 @@ class RowWiseAdagrad(torch.optim.Optimizer):
                 table.addcdiv_(table.grad, (total.sqrt() + group["eps"])[:, None], value=-group["lr"])
 
 
+def _count_update(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    """torch's fused optimizers leave the version counter alone, by which a kernel renews its packed copy."""
+    for group in optimizer.param_groups:
+        for table in group["params"]:
+            torch.autograd.graph.increment_version(table)
+
+
 def optimizer_for(name: str, tables: Any, sparse: bool, epsilon: float, fused: bool) -> torch.optim.Optimizer:
-    form: dict[str, Any] = {"fused": True} if fused else {}  # fused=False would also turn off CUDA's foreach form.
-    if name == "sgd":
-        return torch.optim.SGD(tables, lr=TIMED_RATE, **form)
+    options: dict[str, Any] = {"lr": TIMED_RATE}
+    if name != "sgd":
+        options["eps"] = epsilon
     if name == "adamw":
-        return torch.optim.AdamW(tables, lr=TIMED_RATE, eps=epsilon, weight_decay=WEIGHT_DECAY, **form)
-    adam = torch.optim.SparseAdam if sparse else torch.optim.Adam
-    kinds: dict[str, Any] = {"adagrad": torch.optim.Adagrad, "rwsadagrad": RowWiseAdagrad, "adam": adam}
-    made: torch.optim.Optimizer = kinds[name](tables, lr=TIMED_RATE, eps=epsilon, **form)
-    return made
+        options["weight_decay"] = WEIGHT_DECAY
+    if fused:  # fused=False would also turn off CUDA's foreach form.
+        options["fused"] = True
+    kinds: dict[str, Any] = {
+        "sgd": torch.optim.SGD,
+        "adagrad": torch.optim.Adagrad,
+        "rwsadagrad": RowWiseAdagrad,
+        "adam": torch.optim.SparseAdam if sparse else torch.optim.Adam,
+        "adamw": torch.optim.AdamW,
+    }
+    optimizer: torch.optim.Optimizer = kinds[name](tables, **options)
+    if fused:
+        optimizer.register_step_post_hook(_count_update)
+    return optimizer
 
 
 def set_rates(optimizers: Sequence[torch.optim.Optimizer], rate: float) -> None:
