@@ -29,7 +29,7 @@ NEIGHBOURS = {
 }
 STEPS = ("plain", *ALONE, *NEIGHBOURS, "tuned")
 LARGE = 500_000  # From this many rows, a table is several times as large as a cache of 32 MB.
-BAG_KERNELS = f'["eager", "{KERNELS}:bag", "{KERNELS}:bag_by_fours"]'
+BAG_KERNELS = f'["eager", "{KERNELS}:bag", "{KERNELS}:bag_far_ahead", "{KERNELS}:bag_by_fours"]'
 TUNED_SWEEP = f"""
 [[sweep]]
 op = "embedding_bag"

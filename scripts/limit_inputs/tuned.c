@@ -22,7 +22,9 @@ static inline void store(Vector *place, Vector value) {
 
 static inline void finish(void) { __sync_synchronize(); }
 
-static inline void prefetch(const Vector *table, const int64_t *ids, int64_t lookup, int64_t lookups) {
+/* Unless it is inlined at once, gcc takes a function that only prefetches for one without an effect. */
+static inline __attribute__((always_inline)) void
+prefetch(const Vector *table, const int64_t *ids, int64_t lookup, int64_t lookups) {
     if (!AHEAD || lookup + AHEAD >= lookups) return;
     const Vector *row = table + ids[lookup + AHEAD] * VECTORS;
     UNROLLED for (int part = 0; part < VECTORS; part += 2) __builtin_prefetch(row + part);

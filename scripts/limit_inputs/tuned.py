@@ -15,10 +15,10 @@ COUNT = ctypes.c_int64
 
 
 @functools.cache
-def compiled(dim, streams):
+def compiled(dim, streams, ahead=AHEAD):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "tuned.so")
-        macros = f"-DDIM={dim}", f"-DAHEAD={AHEAD}", f"-DSTREAMS={int(streams)}"
+        macros = f"-DDIM={dim}", f"-DAHEAD={ahead}", f"-DSTREAMS={int(streams)}"
         flags = "-O3", "-march=native", "-shared", "-fPIC", "-o", path
         subprocess.run([os.environ.get("CC", "cc"), *macros, *flags, Path(__file__).with_suffix(".c")], check=True)
         library = ctypes.PyDLL(str(path))
@@ -28,17 +28,21 @@ def compiled(dim, streams):
     return library
 
 
-def _sum_bags(ids, table, offsets, streams):
+def _sum_bags(ids, table, offsets, streams, ahead=AHEAD):
     bags = offsets.numel()
     dim = table.shape[1]
     output = torch.empty(bags, dim)
     pointers = table.data_ptr(), ids.data_ptr(), ids.numel(), offsets.data_ptr(), bags, output.data_ptr()
-    compiled(dim, streams).sum_bags(*pointers)
+    compiled(dim, streams, ahead).sum_bags(*pointers)
     return output
 
 
 def bag(ids, table, offsets, **options):
     return _sum_bags(ids, table, offsets, False)
+
+
+def bag_far_ahead(ids, table, offsets, **options):
+    return _sum_bags(ids, table, offsets, False, 3 * AHEAD)
 
 
 def bag_by_fours(ids, table, offsets, **options):

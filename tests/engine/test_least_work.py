@@ -16,7 +16,7 @@ from bagbench.engine.least_work_library import least_work_library
 from bagbench.engine.worker import bandwidth_bound, building
 from bagbench.engine.worker.core_time import Spent
 from bagbench.engine.worker.limit_timer import LimitTimer
-from bagbench.engine.worker.mover import Mover, Stores, Style
+from bagbench.engine.worker.mover import Mover, Reads, Stores, Style
 from bagbench.engine.worker.process_state import ProcessState
 from bagbench.model.case import Case
 from bagbench.model.least_work import Buffer, LeastWork, Move, NoLimit, Selection
@@ -25,7 +25,7 @@ ROW = 64 * 4
 TABLE = 100 * ROW
 BAGS = {"op": "embedding_bag", "rows": 100, "bags": 8, "bag_size": 5, "batches": 2}
 LOOKUPS = {"op": "embedding", "rows": 100, "lookups": 40, "batches": 2}
-STYLES = [Style(stores, threads) for stores in Stores for threads in (1, 2)]
+STYLES = [Style(reads, stores, threads) for reads in Reads for stores in Stores for threads in (1, 2)]
 
 
 @pytest.fixture
@@ -159,6 +159,14 @@ def test_a_turn_takes_the_quickest_stores_and_one_thread_while_several_wait(libr
     assert timer.take_turn() == 0.5e-4
     by_threads[2] = 20.0
     assert timer.take_turn() == 1e-4
+
+
+@pytest.mark.parametrize("quickest", Reads)
+def test_a_turn_takes_the_quickest_way_to_read_rows(quickest, library, monkeypatch):
+    machine = ScriptedMachine(lambda style: 1e-4 if style.reads is quickest else 2e-4)
+    monkeypatch.setattr("bagbench.engine.worker.limit_timer.CpuClock", lambda: machine)
+    monkeypatch.setattr(Mover, "calls", lambda mover, style, numbers: [style] * len(numbers))
+    assert LimitTimer(Mover(work_of(BAGS), library, 1), lambda count: [0] * count, machine).take_turn() == 1e-4
 
 
 @pytest.fixture

@@ -6,13 +6,12 @@ import textwrap
 
 import pytest
 import torch
-from bagbench.suites.embeddings.timed.optimizers import optimizer_for
-import torch
 from support.helpers import DATA
 from support.own_code import Inspector, kernel
 
 from bagbench.engine.protocol import Audit, LoadCode, Prepare, Recheck, Refusal, Release, TakeSamples, WarmUp
 from bagbench.engine.worker.handlers import Handlers
+from bagbench.suites.embeddings.timed.optimizers import optimizer_for
 from bagbench.sweeps.files import load_sweep
 
 KERNELS = DATA / "failing" / "kernels"

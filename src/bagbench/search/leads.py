@@ -20,6 +20,8 @@ _SUSPECT_FROM = 0.9  # A reading of this share of the threshold is a suspect, si
 _ODD_FROM = 0.6
 _MOST_WAITING = 100
 _SHARE_FOR_TRACING = 0.55
+_SHARE_FOR_LOW_CLIFFS = 0.25  # Torch has many, and tracing them all would leave no time to look for high ones.
+_HIGH_CLIFF = math.log(1.5)  # A high cliff exceeds the threshold by this much.
 _LONGEST_TRACE = 15.0
 _MOST_UNTRACED_TO_CONFIRM = 3
 _FADING = "The change fades in longer calls."
@@ -235,11 +237,16 @@ class LeadSearch:
         del self._waiting[0]
         self._tracing_seconds += self._terrain.screener.now() - began
 
+    def _share_for(self, suspect: Suspect) -> float:
+        """A suspect waits while tracing has had more than this share of the time."""
+        is_low_cliff = self._base is None and suspect.effect < self._threshold + _HIGH_CLIFF
+        return _SHARE_FOR_LOW_CLIFFS if is_low_cliff else _SHARE_FOR_TRACING
+
     def step(self, deadline: float) -> bool:
         """Do a little more, and tell whether there was anything to do."""
         now = self._terrain.screener.now()
         is_late = now > deadline - 2 * _LONGEST_TRACE
-        if self._waiting and (is_late or self._tracing_seconds <= _SHARE_FOR_TRACING * now):
+        if self._waiting and (is_late or self._tracing_seconds <= self._share_for(self._waiting[0]) * now):
             self._follow_up(deadline)
         elif spot := next(self._spots, None):
             self._explore(spot)

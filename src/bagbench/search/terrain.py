@@ -59,6 +59,7 @@ _SHARE_OF_MEDIUM = 0.15  # The share is of the time for small and medium cases.
 _SEEDED_DRAWS = 50  # The first so many are small, so that the seed alone decides them.
 _SHARE_NEAR_ODD_CASES = 0.2
 _MOST_ODD_CASES = 20
+_WEIGHT_OF_A_SPECIAL_FORM = 0.25
 _SHARE_IN_KNOWN_REGIONS = 0.05
 _MOST_MISSES_IN_A_ROW = 200  # After so many draws without a new case, a space or a tier is exhausted.
 _MOST_REMEMBERED = 50_000  # Beyond so many cases, one may be drawn again, and the memory does not grow.
@@ -217,11 +218,15 @@ class Terrain:
         self._open_tiers.remove(Tier.BEYOND_CACHE)
         return None
 
+    def _weight(self, ground: Ground) -> float:
+        """An operator gets cases in proportion to its pairs of axes, and fewer if a more general one covers it."""
+        pairs = 1 + len(ground.space.varied) ** 2
+        return pairs * _WEIGHT_OF_A_SPECIAL_FORM if self.general_form(Spot(ground, ground.start)) else pairs
+
     def _draw_among(
         self, grounds: Sequence[Ground], generator: random.Random, most_bytes: int, is_known: Callable[[Spot], bool]
     ) -> Spot:
-        """An operator gets cases in proportion to its pairs of axes."""
-        (ground,) = generator.choices(grounds, [1 + len(ground.space.varied) ** 2 for ground in grounds])
+        (ground,) = generator.choices(grounds, list(map(self._weight, grounds)))
         return Spot(ground, ground.drawer.draw(generator, most_bytes, self._filter(ground, generator, is_known)))
 
     def _draw(self, grounds: Sequence[Ground], is_known: Callable[[Spot], bool]) -> Spot:

@@ -14,10 +14,10 @@
 #else
 #define LINE 64
 #endif
-/* This many rows are read side by side, so that the CPU's own prefetcher follows them all. On an AMD EPYC, one row at a
- * time took 1.2 to 1.7 times as long however it was prefetched, and 4 or 16 rows were no quicker than 8. */
-#define GROUP 8
-#define LINES_AHEAD 64   /* A choice. The first line of a row is prefetched at least this far ahead. */
+/* The quickest way to read rows depends on the machine. On one AMD EPYC, groups beat single rows by 1.2 to 1.7 times
+ * however those were prefetched. On another, single rows won by up to 3 times. A job therefore names its way. */
+#define GROUP 8          /* This many rows are read side by side, so that the CPU's own prefetcher follows them all. */
+#define LINES_AHEAD 64   /* A choice. The first line of a group's row is prefetched at least this far ahead. */
 #define STEP 4           /* Writes come after this many lines of each row. After every line, they cost a tenth more. */
 #define FRACTION_BITS 16 /* The bytes to write for each step are a fixed-point number. */
 
@@ -38,7 +38,8 @@ typedef int64_t Vector __attribute__((vector_size(16)));
 #define STREAM(place, value) (*(volatile Vector *)(place) = (value))
 #endif
 
-/* mover.py declares the next three again. */
+/* mover.py declares the next four again. */
+enum { IN_GROUPS = -1 }; /* Other reads take one row at a time, and give the lines to prefetch ahead. */
 enum { CACHED_STORES, MEMSET, STREAMING_STORES };
 
 typedef struct {
@@ -55,6 +56,7 @@ typedef struct {
 typedef struct {
     const Move *moves;
     int64_t move_count;
+    int64_t reads;
     int64_t stores;
     int64_t threads;
     /* The functions of torch's own OpenMP runtime. A second runtime's idle threads would spin against torch's. */
@@ -70,6 +72,7 @@ typedef struct {
     int64_t rows;
     int64_t row_bytes;
     int64_t touches; /* A row lies in up to this many lines. */
+    int64_t rows_ahead; /* Or IN_GROUPS. */
     char *target;
     char *target_end;
 } Share;
@@ -96,7 +99,7 @@ INLINE int64_t place_in_row(const Share *share, int64_t line) {
 }
 
 /* The writes keep pace with the reads, so that the two overlap as they can in a real kernel. */
-INLINE void walk(Share share, int has_ids, int updates, int streams) {
+INLINE void walk_in_groups(Share share, int has_ids, int updates, int streams) {
     int64_t steps = share.rows / GROUP * ((share.touches + STEP - 1) / STEP);
     int64_t pace = steps ? ((share.target_end - share.target) << FRACTION_BITS) / steps : 0;
     int64_t ahead = has_ids && GROUP * share.touches < LINES_AHEAD ? LINES_AHEAD / share.touches : GROUP;
@@ -124,6 +127,33 @@ INLINE void walk(Share share, int has_ids, int updates, int streams) {
         for (int64_t line = 0; line < share.touches; line++) touch(row + place_in_row(&share, line), updates);
     }
     for (; share.target < share.target_end; share.target += LINE) write_line(share.target, streams);
+}
+
+/* The last rows prefetch the last one again, which costs less than a second loop would. */
+INLINE void walk_by_rows(Share share, int prefetches, int updates, int streams) {
+    int64_t pace = share.rows ? ((share.target_end - share.target) << FRACTION_BITS) / share.rows : 0;
+    int64_t due = 0;
+    for (int64_t number = 0; number < share.rows; number++) {
+        int64_t later = number + share.rows_ahead;
+        char *row = row_at(&share, number, 1);
+        char *later_row = row_at(&share, later < share.rows ? later : share.rows - 1, 1);
+        _Pragma("GCC unroll 4") for (int64_t line = 0; line < share.touches; line++) {
+            int64_t place = place_in_row(&share, line);
+            touch(row + place, updates);
+            if (prefetches) __builtin_prefetch(later_row + place);
+        }
+        for (due += pace; due >= LINE << FRACTION_BITS; due -= LINE << FRACTION_BITS) {
+            write_line(share.target, streams);
+            share.target += LINE;
+        }
+    }
+    for (; share.target < share.target_end; share.target += LINE) write_line(share.target, streams);
+}
+
+INLINE void walk(Share share, int has_ids, int updates, int streams) {
+    if (!has_ids || share.rows_ahead == IN_GROUPS) walk_in_groups(share, has_ids, updates, streams);
+    else if (share.rows_ahead) walk_by_rows(share, 1, updates, streams);
+    else walk_by_rows(share, 0, updates, streams);
 }
 
 /* Each form gets its flags as constants, and so a loop without tests. */
@@ -167,6 +197,7 @@ static void make_move(const Job *job, const Move *move, int64_t batch, int64_t t
         .target_end = move->target + target_lines * (thread + 1) / threads * LINE,
     };
     if (move->ids && !has_aligned_rows(move)) share.touches++; /* Such a row may reach into one more line. */
+    share.rows_ahead = job->reads > 0 && move->ids ? (job->reads + share.touches - 1) / share.touches : job->reads;
     if (job->stores == MEMSET && move->target) {
         memset(share.target, 0, share.target_end - share.target);
         share.target = share.target_end;

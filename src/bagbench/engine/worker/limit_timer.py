@@ -65,12 +65,16 @@ class LimitTimer:
         self._sample(style, 1)
         return self._least(style, _SAMPLES_IN_A_TRIAL)
 
-    def _quickest_style(self) -> Style:
-        usual, *others = styles = self._mover.styles()
-        if not others:
-            return usual
-        self._settle(usual)
+    def _quickest_of(self, styles: Sequence[Style]) -> Style:
+        if len(styles) == 1:
+            return styles[0]
+        self._settle(styles[0])
         return min(styles, key=self._trial)
+
+    def _quickest_style(self) -> Style:
+        mover = self._mover
+        style = self._quickest_of(mover.with_each_read(mover.first_style))
+        return self._quickest_of(mover.with_each_store(style))
 
     def take_turn(self) -> float:
         """One thread is quicker than several on small data, and up to 20 times so when a neighbour holds a core."""

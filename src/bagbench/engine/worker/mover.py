@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from enum import IntEnum
 from functools import cache
 from typing import Any
@@ -14,6 +14,16 @@ from bagbench.model.least_work import Buffer, LeastWork, Move, NoLimit, batches_
 from bagbench.model.operator import Call
 
 _SMALL_WRITE = 2**18  # Every core's own cache holds this many bytes, and plain stores are then the quickest.
+_LEAST_SHARE_BY_ID = 0.05  # A choice. Beside far more that is read whole, the way to read rows is worth no trial.
+
+
+class Reads(IntEnum):
+    """How rows are read by their ids. One at a time, they are prefetched so many cache lines ahead."""
+
+    IN_GROUPS = -1
+    PLAIN = 0
+    NEAR = 128
+    FAR = 384
 
 
 class Stores(IntEnum):
@@ -26,6 +36,7 @@ class Stores(IntEnum):
 class Style:
     """A style is one way to make the moves. Which is the quickest depends on the machine and on the sizes."""
 
+    reads: Reads
     stores: Stores
     threads: int
 
@@ -47,6 +58,7 @@ class _CJob(ctypes.Structure):
     _fields_ = (
         ("moves", ctypes.POINTER(_CMove)),
         ("move_count", ctypes.c_int64),
+        ("reads", ctypes.c_int64),
         ("stores", ctypes.c_int64),
         ("threads", ctypes.c_int64),
         ("parallel", ctypes.c_void_p),
@@ -109,11 +121,22 @@ class Mover:
         self.batches = batches_of(work.moves)
         self._c_moves = (_CMove * len(work.moves))()
 
-    def styles(self) -> list[Style]:
-        """List the styles that may be the quickest. Streaming comes last, since it empties the caches."""
+    @property
+    def first_style(self) -> Style:
+        return Style(Reads.NEAR, Stores.CACHED, self._threads)
+
+    def with_each_read(self, style: Style) -> list[Style]:
+        moves = self._work.moves
+        by_id = sum(move.selection.ids.shape[1] * move.selection.row_bytes for move in moves if move.selection)
+        if by_id > _LEAST_SHARE_BY_ID * sum(move.source.size for move in moves if not move.selection):
+            return [replace(style, reads=reads) for reads in Reads]
+        return [style]
+
+    def with_each_store(self, style: Style) -> list[Style]:
+        """Streaming comes last, since it empties the caches."""
         if sum(move.writes.size for move in self._work.moves if move.writes) > _SMALL_WRITE:
-            return [Style(stores, self._threads) for stores in Stores]
-        return [Style(Stores.CACHED, self._threads)]
+            return [replace(style, stores=stores) for stores in Stores]
+        return [style]
 
     @contextmanager
     def allocated(self) -> Iterator[None]:
