@@ -168,6 +168,12 @@ def test_a_dispatchers_condition_is_judged_on_later_cases(wins):
         assert eval(dispatch.expression, {**case.benchmark.defaults, **case}) == wins(case)
 
 
+def test_a_dispatchers_condition_tests_only_what_a_kernel_can_see():
+    search = hunted(for_wins, changed(lambda case: case["distribution"] != "uniform", 0.5), screenings=300)[0]
+    (dispatch,) = search.dispatches
+    assert "distribution" not in dispatch.expression and dispatch.judged
+
+
 @given(st.integers(2, 40), st.integers(3, 40))
 def test_a_range_is_recovered_from_exact_readings(least, length):
     shows = {size: least <= size <= least + length for size in range(1, 100)}

@@ -40,6 +40,7 @@ class HuntingGuide:
 
     # At these sizes a case is quick to check, and yet its work outweighs the call's cost.
     start: Mapping[str, int] = {}
+    hidden_from_kernels: frozenset[str] = frozenset()  # A call's arguments do not show these axes at a glance.
 
     def relations(self, axes: Mapping[str, Axis]) -> list[Relation]:
         sizes = [name for name, axis in axes.items() if axis.is_size and axis.space]

@@ -5,7 +5,7 @@ A rule is a few tests that must all hold, and the condition is a few rules of wh
 
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from functools import partial
 from typing import NamedTuple
 
@@ -68,10 +68,12 @@ def _value_tests(name: str, values: Sequence[Value]) -> Iterator[Test]:
     """Equality comes first, so that a condition claims nothing about a value that no point had."""
     axis = Quantity((name,))
     for value in values:
-        yield Test(Term(axis, Rule(spelled(value), partial(operator.eq, value))), f"{name} == {value!r}")
+        expression = f"{name} is None" if value is None else f"{name} == {value!r}"
+        yield Test(Term(axis, Rule(spelled(value), partial(operator.eq, value))), expression)
     if len(values) > 2:
         for value in values:
-            yield Test(Term(axis, Rule(f"not {spelled(value)}", partial(operator.ne, value))), f"{name} != {value!r}")
+            expression = f"{name} is not None" if value is None else f"{name} != {value!r}"
+            yield Test(Term(axis, Rule(f"not {spelled(value)}", partial(operator.ne, value))), expression)
 
 
 def _candidate_tests(space: CaseSpace, points: Sequence[Point]) -> Iterator[Test]:
@@ -95,8 +97,9 @@ def _candidate_tests(space: CaseSpace, points: Sequence[Point]) -> Iterator[Test
 
 
 class RuleLearner:
-    def __init__(self, space: CaseSpace, points: Sequence[Point]) -> None:
-        self._tests = list(_candidate_tests(space, points))
+    def __init__(self, space: CaseSpace, points: Sequence[Point], hidden_axes: Set[str] = frozenset()) -> None:
+        tests = _candidate_tests(space, points)
+        self._tests = [test for test in tests if hidden_axes.isdisjoint(test.term.quantity.axes)]
         columns = {}
         rows = []
         for test in self._tests:

@@ -28,7 +28,8 @@ from bagbench.search.time_tracing import find_condition, shrunk
 
 # All are choices.
 TIE = 0.1  # Screening cannot tell the winner within this share.
-_SHARE_FOR_FITTING = 0.7
+_SHARE_BEFORE_FITTING = 0.5
+_SHARE_BEFORE_TRACING = 0.75  # Tracing may take all the rest, so the dispatcher is judged before it.
 _MOST_POINTS = 4000  # Later points replace earlier ones at random, so that the memory does not grow.
 _LEAST_POINTS = 20
 _SHARE_OF_TYPICAL = 0.75  # The simplest case keeps this share of the rule's median effect.
@@ -90,6 +91,7 @@ class WinSearch:
         self._spots = itertools.chain(terrain.first_spots(), terrain.drawn_spots())
         self._candidates: list[Finding] = []
         self._is_fitted = False
+        self._is_traced = False
         self._began = terrain.screener.now()
 
     @property
@@ -195,31 +197,47 @@ class WinSearch:
                 rules.append(terms)
         return rules
 
-    def _fit(self, deadline: float) -> None:
-        """The dispatcher's rules cover every win, and the findings' rules only the changes beyond the threshold."""
+    def _maps_to_learn_from(self) -> list[_Map]:
+        maps = self._maps.values()
+        return [of_op for of_op in maps if len(of_op.observations) >= _LEAST_POINTS or of_op.ground.is_exhausted]
+
+    def _fit_dispatchers(self) -> None:
+        """A dispatcher's rules cover every win, and test only what a kernel can see."""
         self._is_fitted = True
         self._terrain.forget_odd()  # The rules are judged on plain draws alone.
         tie = math.log1p(TIE)
-        for of_op in self._maps.values():
-            if len(of_op.observations) < _LEAST_POINTS and not of_op.ground.is_exhausted:
-                continue
-            learner = RuleLearner(of_op.ground.space, [observation.point for observation in of_op.observations])
+        for of_op in self._maps_to_learn_from():
+            ground = of_op.ground
+            points = [observation.point for observation in of_op.observations]
+            learner = RuleLearner(ground.space, points, ground.guide.hidden_from_kernels)
             wins = [observation.change < -tie for observation in of_op.observations]
             losses = [observation.change > tie for observation in of_op.observations]
             of_op.rules_to_win = learner.learn(wins, losses)
+
+    def _trace(self, deadline: float) -> None:
+        """The findings' rules cover only the changes beyond the threshold."""
+        self._is_traced = True
+        for of_op in self._maps_to_learn_from():
+            learner = RuleLearner(of_op.ground.space, [observation.point for observation in of_op.observations])
             rules_to_lose = self._add_candidates(of_op, learner, direction=1)
             self._add_worst_exception(of_op, _KnownRules(rules_to_lose), deadline)
             of_op.has_all_candidates = True
             self._add_candidates(of_op, learner, direction=-1)
 
+    def _conclude(self, share_spent: float, deadline: float) -> None:
+        """Draw the conclusions that are due when this share of the search is over."""
+        if not self._is_fitted and share_spent >= _SHARE_BEFORE_FITTING:
+            self._fit_dispatchers()
+        if not self._is_traced and share_spent >= _SHARE_BEFORE_TRACING:
+            self._trace(deadline)
+
     def step(self, deadline: float) -> bool:
         """Do a little more, and tell whether there was anything to do."""
         spot = next(self._spots, None)
-        is_time_to_fit = self._terrain.screener.now() > self._began + _SHARE_FOR_FITTING * (deadline - self._began)
-        if not self._is_fitted and (spot is None or is_time_to_fit):
-            self._fit(deadline)
         if spot is None:
+            self._conclude(1.0, deadline)
             return False
+        self._conclude((self._terrain.screener.now() - self._began) / (deadline - self._began), deadline)
         reading = self._terrain.explore(spot, self._base)
         if reading is None:
             return True
@@ -227,16 +245,17 @@ class WinSearch:
         observation = _Observation(spot.point, reading.change)
         if of_op.rules_to_win is not None:
             of_op.judge(observation)
-        elif not self._is_fitted:
+        if not self._is_traced:
             self._keep(of_op, observation)
-            if abs(reading.change) > self._threshold and self._is_of_the_rarer_kind(of_op, observation):
-                self._terrain.note_odd(spot)
+        is_telling = abs(reading.change) > self._threshold and self._is_of_the_rarer_kind(of_op, observation)
+        if is_telling and not self._is_fitted:
+            self._terrain.note_odd(spot)
         return True
 
     def take_candidates(self, is_last: bool) -> list[Finding]:
-        if is_last and not self._is_fitted:
+        if is_last:
             with suppress(OutOfTime):
-                self._fit(self._terrain.screener.now())
+                self._conclude(1.0, self._terrain.screener.now())
         candidates = self._candidates
         self._candidates = []
         return candidates

@@ -28,6 +28,8 @@ _SAME_WORK = (
     *("table_layout", "grad_layout", "index_dtype", "input_2d", "ids_shape", "include_last_offset", "api", "threads"),
     *("mode", "lengths", "empty_bags", "distribution", "deterministic", "inference"),
 )
+_OF_THE_IDS = ("distribution", "hot_share", "hot_ids", "padding_share", "lengths", "empty_bags")
+_OF_THE_CALLER = ("optimizer", "fused", "coalesce", "grad_layout")
 _TRADE = 4  # A choice: one size shrinks by this factor while another grows by it.
 _VECTOR = 16  # AVX-512 holds this many float32 values.
 
@@ -75,6 +77,7 @@ def _by_hand(case: Parameters) -> Iterator[Point]:
 
 class TableGuide(HuntingGuide):
     start = MappingProxyType({"rows": 1000, "dim": 64, "lookups": 1024, "bags": 64, "bag_size": 16})
+    hidden_from_kernels = frozenset({*_OF_THE_IDS, *_OF_THE_CALLER})
 
     def relations(self, axes: Mapping[str, Axis]) -> list[Relation]:
         """The first relation tests many axes at once, so it gets the most cases."""
