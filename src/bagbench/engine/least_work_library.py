@@ -16,7 +16,7 @@ _SOURCE = Path(__file__).parent / "worker" / "least_work.c"
 _COMPILERS = ("cc", "gcc", "clang")
 _FLAGS = ("-O2", "-shared", "-fPIC")
 _FOR_THIS_CPU = ("-march=native", "-mcpu=native")  # Compilers for ARM and POWER may know only the second.
-_LONGEST_COMPILATION = 120.0  # A choice. Compiling takes a second or two.
+_LONGEST_COMPILATION = 120.0  # A choice. Compiling takes a few seconds.
 _FIX = "Install gcc or clang, or name one in CC"
 
 

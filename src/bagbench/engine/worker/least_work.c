@@ -18,6 +18,8 @@
  * however those were prefetched. On another, single rows won by up to 3 times. A job therefore names its way. */
 #define GROUP 8          /* This many rows are read side by side, so that the CPU's own prefetcher follows them all. */
 #define LINES_AHEAD 64   /* A choice. The first line of a group's row is prefetched at least this far ahead. */
+#define LINES_AHEAD_IN_L1 160 /* Two choices. Single rows are prefetched whole, and this far ahead. */
+#define LINES_AHEAD_IN_L2 384
 #define STEP 4           /* Writes come after this many lines of each row. After every line, they cost a tenth more. */
 #define FRACTION_BITS 16 /* The bytes to write for each step are a fixed-point number. */
 
@@ -39,7 +41,7 @@ typedef int64_t Vector __attribute__((vector_size(16)));
 #endif
 
 /* mover.py declares the next four again. */
-enum { IN_GROUPS = -1 }; /* Other reads take one row at a time, and give the lines to prefetch ahead. */
+enum { IN_GROUPS, PLAIN, INTO_L1, INTO_L2, FOR_ONE_USE };
 enum { CACHED_STORES, MEMSET, STREAMING_STORES };
 
 typedef struct {
@@ -72,14 +74,14 @@ typedef struct {
     int64_t rows;
     int64_t row_bytes;
     int64_t touches; /* A row lies in up to this many lines. */
-    int64_t rows_ahead; /* Or IN_GROUPS. */
+    int64_t reads;
     char *target;
     char *target_end;
 } Share;
 
 INLINE void touch(char *place, int updates) {
-    char value = *(volatile char *)place;
-    if (updates) *(volatile char *)place = value;
+    if (updates) *(volatile char *)place = *(volatile char *)place;
+    else __asm__ volatile("" : : "r"(*place)); /* A volatile read would take a second instruction, for its address. */
 }
 
 INLINE void write_line(char *line, int streams) {
@@ -129,19 +131,27 @@ INLINE void walk_in_groups(Share share, int has_ids, int updates, int streams) {
     for (; share.target < share.target_end; share.target += LINE) write_line(share.target, streams);
 }
 
-/* The last rows prefetch the last one again, which costs less than a second loop would. */
-INLINE void walk_by_rows(Share share, int prefetches, int updates, int streams) {
+INLINE void prefetch(const char *place, int reads) {
+    if (reads == INTO_L1) __builtin_prefetch(place, 0, 3);
+    if (reads == INTO_L2) __builtin_prefetch(place, 0, 2);
+    if (reads == FOR_ONE_USE) __builtin_prefetch(place, 0, 0);
+}
+
+/* Each line of a row has an instruction of its own. In a short loop, rows of 1 KB took over twice as long. */
+INLINE void walk_by_rows(Share share, int reads, int updates, int streams) {
+    int64_t ahead = (reads == INTO_L2 ? LINES_AHEAD_IN_L2 : LINES_AHEAD_IN_L1) / share.touches + 1;
     int64_t pace = share.rows ? ((share.target_end - share.target) << FRACTION_BITS) / share.rows : 0;
     int64_t due = 0;
     for (int64_t number = 0; number < share.rows; number++) {
-        int64_t later = number + share.rows_ahead;
+        int64_t later = number + ahead;
         char *row = row_at(&share, number, 1);
         char *later_row = row_at(&share, later < share.rows ? later : share.rows - 1, 1);
-        _Pragma("GCC unroll 4") for (int64_t line = 0; line < share.touches; line++) {
-            int64_t place = place_in_row(&share, line);
-            touch(row + place, updates);
-            if (prefetches) __builtin_prefetch(later_row + place);
+        _Pragma("GCC unroll 16") for (int64_t line = 0; line < share.touches - 1; line++) {
+            touch(row + line * LINE, updates);
+            prefetch(later_row + line * LINE, reads);
         }
+        touch(row + share.row_bytes - 1, updates);
+        prefetch(later_row + share.row_bytes - 1, reads);
         for (due += pace; due >= LINE << FRACTION_BITS; due -= LINE << FRACTION_BITS) {
             write_line(share.target, streams);
             share.target += LINE;
@@ -151,9 +161,11 @@ INLINE void walk_by_rows(Share share, int prefetches, int updates, int streams) 
 }
 
 INLINE void walk(Share share, int has_ids, int updates, int streams) {
-    if (!has_ids || share.rows_ahead == IN_GROUPS) walk_in_groups(share, has_ids, updates, streams);
-    else if (share.rows_ahead) walk_by_rows(share, 1, updates, streams);
-    else walk_by_rows(share, 0, updates, streams);
+    if (!has_ids || share.reads == IN_GROUPS) walk_in_groups(share, has_ids, updates, streams);
+    else if (share.reads == PLAIN) walk_by_rows(share, PLAIN, updates, streams);
+    else if (share.reads == INTO_L1) walk_by_rows(share, INTO_L1, updates, streams);
+    else if (share.reads == INTO_L2) walk_by_rows(share, INTO_L2, updates, streams);
+    else walk_by_rows(share, FOR_ONE_USE, updates, streams);
 }
 
 /* Each form gets its flags as constants, and so a loop without tests. */
@@ -193,11 +205,11 @@ static void make_move(const Job *job, const Move *move, int64_t batch, int64_t t
         .rows = rows * (thread + 1) / threads - first,
         .row_bytes = row_bytes,
         .touches = (row_bytes + LINE - 1) / LINE,
+        .reads = job->reads,
         .target = move->target + target_lines * thread / threads * LINE,
         .target_end = move->target + target_lines * (thread + 1) / threads * LINE,
     };
     if (move->ids && !has_aligned_rows(move)) share.touches++; /* Such a row may reach into one more line. */
-    share.rows_ahead = job->reads > 0 && move->ids ? (job->reads + share.touches - 1) / share.touches : job->reads;
     if (job->stores == MEMSET && move->target) {
         memset(share.target, 0, share.target_end - share.target);
         share.target = share.target_end;
@@ -207,6 +219,8 @@ static void make_move(const Job *job, const Move *move, int64_t batch, int64_t t
     else if (has_lines(share, 1)) walk_in_its_form(with_lines(share, 1), 1, move->updates, streams);
     else if (has_lines(share, 2)) walk_in_its_form(with_lines(share, 2), 1, move->updates, streams);
     else if (has_lines(share, 4)) walk_in_its_form(with_lines(share, 4), 1, move->updates, streams);
+    else if (has_lines(share, 8)) walk_in_its_form(with_lines(share, 8), 1, move->updates, streams);
+    else if (has_lines(share, 16)) walk_in_its_form(with_lines(share, 16), 1, move->updates, streams);
     else walk_in_its_form(share, 1, move->updates, streams);
 }
 

@@ -18,12 +18,13 @@ _LEAST_SHARE_BY_ID = 0.05  # A choice. Beside far more that is read whole, the w
 
 
 class Reads(IntEnum):
-    """How rows are read by their ids. One at a time, they are prefetched so many cache lines ahead."""
+    """How rows are read by their ids: several side by side, or one at a time with a kind of prefetch or none."""
 
-    IN_GROUPS = -1
-    PLAIN = 0
-    NEAR = 128
-    FAR = 384
+    IN_GROUPS = 0
+    PLAIN = 1
+    INTO_L1 = 2
+    INTO_L2 = 3
+    FOR_ONE_USE = 4
 
 
 class Stores(IntEnum):
@@ -123,7 +124,7 @@ class Mover:
 
     @property
     def first_style(self) -> Style:
-        return Style(Reads.NEAR, Stores.CACHED, self._threads)
+        return Style(Reads.INTO_L1, Stores.CACHED, self._threads)
 
     def with_each_read(self, style: Style) -> list[Style]:
         moves = self._work.moves
