@@ -77,7 +77,7 @@ def cliffs(folder: Path) -> None:
 def kernel(folder: Path) -> None:
     (folder / "mine.py").write_text(KERNEL)
     held = "embedding_bag", "table_layout=transposed", "phase=forward", "max_norm=none"
-    (dispatch,) = hunt(folder, *held, "--new-set=impl=mine.py:packs_first", "--budget=2m")["dispatch"]
+    (dispatch,) = hunt(folder, *held, "--new-set=impl=mine.py:packs_first")["dispatch"]
     print(dispatch)
 
 

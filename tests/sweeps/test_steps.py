@@ -7,8 +7,16 @@ from hypothesis import strategies as st
 from bagbench.errors import InputError
 from bagbench.model.step import ModelTable, Use
 from bagbench.sweeps.files import load_sweep
+from bagbench.workflows.run_request import ChosenSettings
 
 BLOCK = '[[sweep]]\nop = "embedding"\nphase = ["forward", "backward", "step"]\n'
+
+
+def test_a_models_step_times_the_page_faults_of_large_blocks_unless_the_user_chooses(write_sweep):
+    assert ChosenSettings().completed(load_sweep(write_sweep(BLOCK))).allocator == "retain"
+    model = load_sweep(write_sweep(f"step_seconds = 0.05\n{BLOCK}"))
+    assert ChosenSettings().completed(model).allocator == "steady"
+    assert ChosenSettings(allocator="retain").completed(model).allocator == "retain"
 
 
 def test_the_keys_change_no_case_and_a_sweep_without_them_has_no_step(write_sweep):

@@ -56,5 +56,5 @@ def ab_command(
     sides.require_difference()
     variants = sides.variants()
     point_to_check(sweep)
-    comparison = measure_pair(sweep, variants, settings.completed(sweep.processes), parsed_thresholds, budget, out_dir)
+    comparison = measure_pair(sweep, variants, settings.completed(sweep), parsed_thresholds, budget, out_dir)
     publish_comparison(comparison, outputs, everything, strict)

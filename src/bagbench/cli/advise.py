@@ -30,7 +30,7 @@ _ROWS_SHOWN = 12
 )
 @click.option(
     "--allocator",
-    type=click.Choice(["steady", *ALLOCATORS]),
+    type=click.Choice(ALLOCATORS),
     default="steady",
     help="steady (default): time the page faults that every untuned program pays, which are those of blocks from "
     "32 MiB. retain: time none. system: leave glibc be.",

@@ -56,7 +56,7 @@ def bisect_command(
     outputs.ensure_writable()
     if len(builds) < 2:
         raise InputError("One build cannot be bisected. Give two or more, oldest first.")
-    search = Search(builds, sweep, settings.completed(sweep.processes), thresholds.parse(sweep), budget, index_url)
+    search = Search(builds, sweep, settings.completed(sweep), thresholds.parse(sweep), budget, index_url)
     bisection = search.run(out_dir, restart)
     writers = {"json": lambda: to_json(bisection), "markdown": lambda: pasteable(outline(bisection))}
     errors = outputs.write_each(writers)

@@ -57,7 +57,7 @@ def explain_command(
         raise InputError(HOW_TO_GET_VALGRIND)
     folder = out_dir / f"explain-{datetime.now(timezone.utc):%Y%m%dT%H%M%S}-{secrets.token_hex(2)}"
     explanation = explain(
-        sweep, variants, settings.completed(sweep.processes), thresholds.parse(sweep), budget, folder, instructions
+        sweep, variants, settings.completed(sweep), thresholds.parse(sweep), budget, folder, instructions
     )
 
     outputs = Outputs({"markdown": folder / "report.md", **outputs.paths})

@@ -60,7 +60,7 @@ def settings_options(*further_options: Decorator) -> Decorator:
     """Pass `settings: ChosenSettings`. Each further option is named after one of its fields."""
     options = [
         *further_options,
-        click.option("--allocator", type=click.Choice(ALLOCATORS), default=Settings.allocator, help=HELP["allocator"]),
+        click.option("--allocator", type=click.Choice(ALLOCATORS), help=HELP["allocator"]),
         click.option("--no-pin", "pin", is_flag=True, flag_value=False, default=True, help=HELP["no_pin"]),
         click.option("--case-timeout", "timeout", type=Seconds(), default=Settings.timeout, help=HELP["timeout"]),
     ]

@@ -66,7 +66,7 @@ def run_command(
                 raise InputError(
                     "Under torchrun, every rank runs torchrun's own build. Leave out --build and --reference."
                 )
-            sweep = stack.enter_context(joined(sweep, settings.allocator))
+            sweep = stack.enter_context(joined(sweep, settings.completed(sweep).allocator))
         check_outputs(sweep, table, outputs, out)
         variant, references = builds.variants()
         request = RunRequest(sweep, settings, variant, references, out=out, folder=RESULTS_FOLDER)

@@ -22,7 +22,7 @@ if platform.machine() == "aarch64":  # From torch 2.10, tensors there come from 
 # glibc maps every block of 32 MiB or more anew, so any untuned program pays those page faults. Whether it pays for
 # smaller blocks depends on the rest of its heap, which a worker does not have. `steady` times only the former.
 STEADY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**46)}
-_ALLOCATOR_VARIABLES: dict[str, dict[str, str]] = {"retain": RETAIN, "steady": STEADY, "system": {}}
+ALLOCATOR_VARIABLES: dict[str, dict[str, str]] = {"retain": RETAIN, "steady": STEADY, "system": {}}
 # An aligned allocation leaves slivers on both sides. glibc's caches of small chunks keep them from merging, so the
 # freed block is too small to use again, and each process cycles through its own number of copies. Processes differed
 # by 20% that way. Turning the caches off cures that, but costs a call a few microseconds, which is up to 18% of a small
@@ -138,7 +138,7 @@ def worker_variables(variant: Variant, allocator: str, large_blocks: bool = Fals
     hidden = ("PYTHONPATH", "PYTHONHOME") if variant.isolated else ()
     variables = {name: value for name, value in os.environ.items() if name not in hidden}
     # numpy would ask for huge pages on parts of the heap that tables later reuse, by the luck of the order.
-    variables |= {"NUMPY_MADVISE_HUGEPAGE": "0", **_ALLOCATOR_VARIABLES[allocator], **variant.variables}
+    variables |= {"NUMPY_MADVISE_HUGEPAGE": "0", **ALLOCATOR_VARIABLES[allocator], **variant.variables}
     if large_blocks:
         variables["GLIBC_TUNABLES"] = ":".join(filter(None, [variables.get("GLIBC_TUNABLES"), _NO_SMALL_CACHES]))
     return variables

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 METHOD_VERSION = 1  # Raise it whenever the same build on the same machine would get different times.
-ALLOCATORS = ("retain", "system")
+ALLOCATORS = ("retain", "steady", "system")
 # The default budgets of the two searches, in seconds.
 CHECK_BUDGET = 30.0
 HUNT_BUDGET = 300.0
@@ -51,7 +51,8 @@ HELP = {
     "all": "Show every case, and not only the summary.",
     "out": "Store the run in this file, not under results/.",
     "processes": f"Fresh worker processes that sample each case (default: the sweep's, else {Settings.processes}).",
-    "allocator": "retain (default): glibc keeps freed memory, so no page faults are timed. system: leave it be.",
+    "allocator": "retain (default): glibc keeps freed memory, so no page faults are timed. steady (default for a "
+    "model's step): time those of blocks from 32 MiB, which every untuned program pays. system: leave glibc be.",
     "no_pin": "Do not pin workers to cores.",
     "timeout": f"Seconds before a kernel counts as hung (default {Settings.timeout:.0f}; large cases get more).",
 }

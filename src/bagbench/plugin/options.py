@@ -60,7 +60,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--all", dest="all_cases", action="store_true", help=HELP["all"])
     add("--out", type=Path, metavar="FILE", help=HELP["out"])
     add("--processes", type=int, metavar="N", help=HELP["processes"])
-    add("--allocator", choices=ALLOCATORS, default=Settings.allocator, help=HELP["allocator"])
+    add("--allocator", choices=ALLOCATORS, help=HELP["allocator"])
     add("--no-pin", action="store_true", help=HELP["no_pin"])
     add("--case-timeout", type=float, default=Settings.timeout, metavar="SECONDS", help=HELP["timeout"])
 

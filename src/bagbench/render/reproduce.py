@@ -6,6 +6,7 @@ import shlex
 from bagbench.model.case import Case
 from bagbench.model.environment import Environment
 from bagbench.model.run import Run
+from bagbench.model.settings import ALLOCATORS, Settings
 
 _WHEEL_VERSION = re.compile(r"[\d.]+?(?P<nightly>\.dev\d+)?\+(?P<platform>cpu|cu\d+|rocm[\d.]+)")
 
@@ -50,8 +51,9 @@ def _case_words(case: Case, run: Run, sets_device: bool = False) -> list[str]:
         words += ["--device", case["device"]]
     if case.get("flush_l2"):
         words.append("--flush-l2")
-    if run.settings.get("allocator") == "system":
-        words += ["--allocator", "system"]
+    allocator = run.settings.get("allocator")
+    if allocator in ALLOCATORS and (run.step or allocator != Settings.allocator):  # A step has another default.
+        words += ["--allocator", allocator]
     return words
 
 

@@ -8,6 +8,7 @@ from bagbench.judge.run_warnings import about_noise, about_unchecked
 from bagbench.judge.thresholds import Thresholds
 from bagbench.model.run import Run
 from bagbench.model.samples import Status
+from bagbench.model.settings import Settings
 from bagbench.render.console import render
 from bagbench.render.limit_tables import about_limits
 from bagbench.render.outline import terminal_parts
@@ -44,8 +45,8 @@ def _totals(run: Run) -> str:
     line = f"{measured:,} of {plural(len(run.outcomes), 'case')} measured, {failed:,} failed; {describe_build(run)}"
     if run.partial:
         line = f"PARTIAL run: {line}"
-    if run.settings["allocator"] == "system":
-        line += "; allocator: system"
+    if run.settings["allocator"] != Settings.allocator:
+        line += f"; allocator: {run.settings['allocator']}"
     return line
 
 

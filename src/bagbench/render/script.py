@@ -3,7 +3,7 @@
 import ast
 import sys
 
-from bagbench.engine.host import RETAIN
+from bagbench.engine.host import ALLOCATOR_VARIABLES
 from bagbench.model.case import Case
 from bagbench.model.script import literal
 from bagbench.render.script_user_code import load_functions, needs_stand_in, seeds, users_benchmark
@@ -32,7 +32,7 @@ def reproducer(case: Case, allocator: str) -> str | None:
         lines=[*load_functions(case), *seeds(case), *script.lines],
         gpus=[literal(device) for device in case.devices] if case.on_cuda else [],
     )
-    variables = [f"{name}={value}" for name, value in RETAIN.items()] if allocator == "retain" else []
+    variables = [f"{name}={value}" for name, value in ALLOCATOR_VARIABLES[allocator].items()]
     header = [
         # The id holds a user's text. In a comment, an axis named `encoding` would declare the file's encoding.
         literal(case.id),

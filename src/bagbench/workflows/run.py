@@ -48,7 +48,7 @@ def run_sweep(request: RunRequest) -> Run:
         ensure_writable(request.folder / "run.json")
     warn(sweep.warnings())
     ask_about_machine()  # The answer is ready by the time that the run is recorded.
-    settings = request.settings.completed(sweep.processes)
+    settings = request.settings.completed(sweep)
     # Each pass gives every case one more process. A sweep's number is only a start, while the user's is final.
     may_add_passes = request.settings.processes is None
     if request.references and may_add_passes and not sweep.processes:

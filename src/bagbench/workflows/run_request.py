@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from bagbench.model.settings import Settings
+from bagbench.model.step import default_allocator
 from bagbench.model.sweep import Sweep
 from bagbench.model.variant import Variant
 
@@ -20,12 +21,15 @@ class ChosenSettings:
     min_rounds: int | None = None
     min_time: float | None = None
     timeout: float | None = None
-    allocator: str = Settings.allocator
+    allocator: str | None = None
     pin: bool = Settings.pin
     limit: bool = Settings.limit
 
-    def completed(self, sweep_processes: int | None = None) -> Settings:
-        return Settings.choose(sweep_processes, **asdict(self))
+    def completed(self, sweep: Sweep | None = None) -> Settings:
+        if sweep is None:
+            return Settings.choose(None, **asdict(self))
+        allocator = self.allocator or default_allocator(sweep.step)
+        return Settings.choose(sweep.processes, **asdict(self) | {"allocator": allocator})
 
 
 @dataclass(frozen=True)
