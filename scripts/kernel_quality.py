@@ -1,6 +1,6 @@
 """Measures what the audit of a user's kernel costs, and which rare faults it catches. Use an otherwise idle machine.
 
-python scripts/kernel_quality.py [cost] [rare] [rarer] [compiled]
+python scripts/kernel_quality.py [cost] [same] [rare] [rarer] [compiled]
 
 `compiled` tries real compilers with empty caches, and needs g++, ninja and numba.
 """
@@ -60,19 +60,25 @@ def cost(folder: Path) -> None:
     site.mkdir()
     (site / "sitecustomize.py").write_text(WITHOUT_AUDIT)
     unaudited = {"PYTHONPATH": os.pathsep.join([str(site), os.environ.get("PYTHONPATH", "")])}
-    for words, trials in ((SMALL, 5), (SIX_CASES, 3)):
+    for words in (SMALL, SIX_CASES):
+        # Noise decides the number of pairs. So wide a threshold takes the fewest, beside which the audit weighs most.
+        two_pairs = [*words, "--threshold=300%"]
         with_audit = []
         without_audit = []
-        verdicts = Counter()
-        for _ in range(trials):
-            seconds, of_trial = compare(folder, words, "torchs_itself", {})
-            with_audit.append(seconds)
-            verdicts.update(of_trial)
-            without_audit.append(compare(folder, words, "torchs_itself", unaudited)[0])
+        for _ in range(5):
+            with_audit.append(compare(folder, two_pairs, "torchs_itself", {})[0])
+            without_audit.append(compare(folder, two_pairs, "torchs_itself", unaudited)[0])
         added = statistics.median(with_audit) / statistics.median(without_audit) - 1
-        print(f"{' '.join(words)}: the audit adds {added:.0%}; {dict(verdicts)}")
+        print(f"{' '.join(words)}: the audit adds {added:.0%}")
         for name, times in (("with", with_audit), ("without", without_audit)):
             print(f"  {name}: {', '.join(f'{seconds:.1f}' for seconds in times)} s", flush=True)
+
+
+def same(folder: Path) -> None:
+    verdicts: Counter[str] = Counter()
+    for words in [SMALL] * 5 + [SIX_CASES] * 3:
+        verdicts.update(compare(folder, words, "torchs_itself", {})[1])
+    print(f"A kernel that is torch's function: {dict(verdicts)}", flush=True)
 
 
 def _catches(folder: Path, kernel: str, trials: int) -> None:
@@ -100,7 +106,7 @@ def compiled(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (cost, rare, rarer, compiled)}
+    checks = {check.__name__: check for check in (cost, same, rare, rarer, compiled)}
     with tempfile.TemporaryDirectory() as name:
         Path(name, "mine.py").write_text(KERNELS)
         for chosen in sys.argv[1:] or checks:
