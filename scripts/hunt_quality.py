@@ -52,7 +52,7 @@ def hunt(folder: Path, *words: str) -> dict[str, Any]:
 def _against_itself(folder: Path, seeds: range) -> None:
     for seed in seeds:
         result = hunt(folder, *SAME_BUILD, "--budget=2m", f"--seed={seed}")
-        changes = [finding for finding in result["findings"] if finding["kind"] in ("slower", "faster")]
+        changes = [finding for finding in result["findings"] if not finding["known_fault"]]
         words = [f"{finding['kind']} where {finding['condition']}" for finding in changes]
         print(f"seed {seed}: exit {result['status']}, {result['tried']} cases, {words or 'no change'}", flush=True)
 

@@ -194,6 +194,15 @@ def test_the_error_of_a_single_padded_id_is_a_known_fault():
     assert "single id" in case.benchmark.known_fault(case, random_cases.problem_of(case))
 
 
+def test_checksums_allow_each_column_to_underflow():
+    axes = {"rows": 100, "dim": 16, "bags": 96, "bag_size": 1, "max_norm": 0.01, "per_sample_weights": "learned"}
+    built = building.build(Case({"op": "embedding_bag", "dtype": "float16", **axes}))
+    built.check()
+    for _ in range(20):  # Each draws its batch.
+        built.recheck()
+    assert built.is_checked
+
+
 def test_the_shares_of_padding_and_hot_ids_are_as_asked():
     padded = draw_lookup(case_of("embedding", rows=5, padding_idx=-1, padding_share=0.25)).ids
     assert set((padded == 4).mean(axis=1)) == {0.25}

@@ -4,7 +4,7 @@ The search picked its findings for their large readings, so only new samples giv
 """
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from bagbench.engine.engine import started
@@ -14,13 +14,17 @@ from bagbench.judge.comparison import Comparison
 from bagbench.judge.thresholds import Thresholds
 from bagbench.model.case import Case
 from bagbench.model.finding import Confirmed, Finding, FindingKind
+from bagbench.model.samples import Outcome
 from bagbench.model.settings import Settings
 from bagbench.model.sweep import Sweep
 from bagbench.model.variant import Variant
 from bagbench.model.verdict import Kind, Verdict
 from bagbench.stats.intervals import FEWEST_PAIRS
+from bagbench.stats.load import Load
 from bagbench.workflows.ab import paired_plan, paired_runs
 from bagbench.workflows.until_decided import UntilDecided
+
+_HELD_UP = "other programs took its threads' cores"
 
 
 @dataclass
@@ -64,7 +68,13 @@ def _distinct_pairs(candidates: Sequence[Finding]) -> list[tuple[Case, Case]]:
     return pairs
 
 
-def _sort_in(candidate: Finding, verdict: Verdict, confirmations: Confirmations) -> None:
+def _had_threads_held_up(outcomes: Iterable[Outcome]) -> bool:
+    """A thread that loses its core holds up the others, which has made one of two equal sides 13 times as slow."""
+    threaded = [outcome for outcome in outcomes if outcome.case["threads"] > 1 and outcome.replicates]
+    return any(Load.of(outcome.replicates).is_busy for outcome in threaded)
+
+
+def _sort_in(candidate: Finding, verdict: Verdict, was_held_up: bool, confirmations: Confirmations) -> None:
     expected = Kind.FASTER if candidate.kind is FindingKind.FASTER else Kind.SLOWER
     if verdict.kind is Kind.FAILED:
         failure = replace(candidate, kind=FindingKind.FAILED, reason=verdict.note, other_side_passes=True, curves=())
@@ -72,7 +82,9 @@ def _sort_in(candidate: Finding, verdict: Verdict, confirmations: Confirmations)
         return
     figures = verdict.ratio, verdict.low, verdict.high, verdict.base_seconds, verdict.new_seconds
     confirmed = None if None in figures else Confirmed(*filter(None, figures))
-    if verdict.kind is expected:
+    if verdict.kind is expected and was_held_up:
+        confirmations.suspects.append(replace(candidate, confirmed=confirmed, reason=_HELD_UP))
+    elif verdict.kind is expected:
         confirmations.findings.append(replace(candidate, confirmed=confirmed))
     elif confirmed is None or not _is_cleared(confirmed, expected, 1 + (verdict.threshold or 0.0)):
         confirmations.suspects.append(replace(candidate, confirmed=confirmed, reason=verdict.note))
@@ -108,6 +120,7 @@ def confirm(
         engine.measure(rule, lambda _: show_progress())
     by_id = verdicts()
     confirmations = Confirmations()
-    for candidate, (_, new) in zip(candidates, pairs, strict=True):
-        _sort_in(candidate, by_id[new.id], confirmations)
+    for candidate, (base, new) in zip(candidates, pairs, strict=True):
+        outcomes = base_run.outcomes[base.id], new_run.outcomes[new.id]
+        _sort_in(candidate, by_id[new.id], _had_threads_held_up(outcomes), confirmations)
     return confirmations

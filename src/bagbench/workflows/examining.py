@@ -24,6 +24,7 @@ from bagbench.sweeps.words import source_of
 # All are choices.
 MOST_BYTES = 2**25  # A larger case would take the time of hundreds of small ones.
 MOST_COMPILE_SECONDS = 600.0  # A kernel that compiles for every shape would otherwise never be done.
+_TRIES_OF_OTHER_SIDE = 5  # A choice. Checks draw their batches, so a fault that both sides share may not always show.
 _SECONDS_TO_TRACE = 1.5
 
 Held = Mapping[str, Sequence[Value]]
@@ -127,7 +128,9 @@ class WorkerExaminer:
         if self._counterpart is None:
             return None
         case = self._counterpart(point)
-        return case is not None and self._results(self._other_side, [case])[0].outcome == "passed"
+        if case is None:
+            return False
+        return all(self._results(self._other_side, [case])[0].outcome == "passed" for _ in range(_TRIES_OF_OTHER_SIDE))
 
 
 def without_kernels(space: CaseSpace) -> Callable[[Point], Case | None] | None:

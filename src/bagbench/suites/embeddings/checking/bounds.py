@@ -87,6 +87,8 @@ def require_close(
     slack = 0.0 if group == 1 else (group + 1) * min(torch.finfo(dtype).eps, torch.finfo(torch.float32).eps)
     if slack:
         allowed += slack * expected.magnitude
+        # Each of a checksum's columns underflows by itself, and counts up to twice.
+        allowed += 2 * group * torch.finfo(dtype).smallest_normal * torch.finfo(dtype).eps * expected.terms
     with np.errstate(invalid="ignore"):
         wrong = ~(np.abs(actual - expected.values) <= allowed)  # NaN is wrong too.
         if accumulates_in_dtype and expected.terms.max(initial=0) * torch.finfo(dtype).eps > 1:
