@@ -2,6 +2,7 @@ import compileall
 import gc
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
@@ -30,6 +31,8 @@ BANDWIDTHS = {}
 def pytest_sessionstart():
     """Where Python is told not to write bytecode, each of the hundreds of workers would compile the package again."""
     compileall.compile_dir(ROOT / "src", quiet=2)
+    # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -58,7 +58,7 @@ def test_the_summary_of_default_answers_its_questions_on_one_screen(monkeypatch)
     headers = [" ".join(line.split()) for line, below in itertools.pairwise(lines) if below.startswith("──")]
     assert headers == [
         *("by phase forward backward step", "sparse against dense forward backward step", "by mode sum mean max"),
-        *("by dtype float32 float16 bfloat16 float64", "by bags 64 512 4,096", "by dim 16 64 128 256"),
+        *("by dtype float32 float16 bfloat16 float64", "by bags 64 512 4,096", "by dim 16 64 65 128 256"),
     ]
     squeezed = [" ".join(line.split()) for line in lines]
     assert {"embedding_bag 100 µs 10.0x 20.0x", "embedding_bag =1.00x 0.25x 0.25x"} <= set(squeezed)

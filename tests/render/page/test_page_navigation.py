@@ -159,7 +159,7 @@ def test_back_returns_the_focus_to_the_row_and_the_pager_keeps_it(show):
         expect(next_page).to_be_focused()
         expect(next_page).to_be_in_viewport(ratio=0.95)
     expect(page.locator("#cases-pager")).to_contain_text(f"to {len(pages.DEFAULT_ON_CPU)}")
-    row = page.locator("#cases a").nth(9)
+    row = page.locator("#cases a").last
     row.focus()
     page.keyboard.press("Enter")
     expect(page.locator("#case-name")).to_be_focused()

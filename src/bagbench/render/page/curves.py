@@ -12,6 +12,8 @@ from bagbench.model.verdict import Kind
 from bagbench.render.page.cases import Entry, as_typed
 from bagbench.render.ratio_tables import Ratios, measured_in
 
+_LEAST_SPAN = 1.1  # A choice.
+
 
 def _value_word(case: Case, axis: str) -> str:
     declared = case.benchmark.axes.get(axis)
@@ -89,8 +91,16 @@ def _charts(cases: list[Case], size: str, by: str, entries: dict[str, Entry]) ->
     return charts
 
 
+def _is_wide(chart: Entry) -> bool:
+    """Two close sizes, such as the dims 64 and 65, show no growth. The table of ratios has them."""
+    sizes = {size for curve in chart["curves"] for size, _ in curve["points"]}
+    return len(sizes) > 2 or bool(max(sizes) > _LEAST_SPAN * min(sizes))
+
+
 def scaling_charts(cases: list[Case], entries: dict[str, Entry]) -> list[Entry]:
     """The cases must have a time, and their entries their ratios."""
     sizes = dict.fromkeys(axis for case in cases for axis in case.sizes)
     compared = [axis for axis in axes_with_several_values(cases) if axis not in sizes and axis != "op"]
-    return [chart for by in [*compared, ""] for size in sizes for chart in _charts(cases, size, by, entries)]
+    charts = [chart for by in [*compared, ""] for size in sizes for chart in _charts(cases, size, by, entries)]
+    with_wide_charts = {chart["size"] for chart in charts if _is_wide(chart)}
+    return [chart for chart in charts if _is_wide(chart) or chart["size"] not in with_wide_charts]
