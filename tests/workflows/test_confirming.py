@@ -14,6 +14,6 @@ def test_several_threads_on_a_busy_machine_stay_a_suspect(threads, preempted, is
     figures = {"ratio": 13.0, "low": 4.0, "high": 50.0, "base_seconds": 1e-5, "new_seconds": 1.3e-4}
     verdict = Verdict(case.id, Kind.SLOWER, Reason.MEASURED, **figures)
     results = confirming.Confirmations()
-    candidate = Finding(FindingKind.SLOWER, case, [])
+    candidate = Finding(FindingKind.SLOWER, case, [], "")
     confirming._sort_in(candidate, verdict, confirming._had_threads_held_up([outcome]), results)
     assert (len(results.findings), len(results.suspects)) == ((1, 0) if is_confirmed else (0, 1))
