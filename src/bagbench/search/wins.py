@@ -23,7 +23,7 @@ from bagbench.search.rule_learning import RuleLearner, Test, expression_of
 from bagbench.search.shrinking import changed_axes, shrink
 from bagbench.search.size_tracing import SizeTrace
 from bagbench.search.terms import Term, all_hold
-from bagbench.search.terrain import SMALL_BYTES, Ground, Opponent, Terrain
+from bagbench.search.terrain import SMALL_BYTES, Ground, Opponent, Spot, Terrain
 from bagbench.search.time_tracing import find_condition, shrunk
 
 # All are choices.
@@ -231,6 +231,15 @@ class WinSearch:
         if not self._is_traced and share_spent >= _SHARE_BEFORE_TRACING:
             self._trace(deadline)
 
+    def _repeatable_change(self, spot: Spot, change: float) -> float:
+        """With several threads, equal work often reads 1.5 times apart. Only what a second reading bears out counts."""
+        if spot.point.get("threads", 1) == 1 or abs(change) < math.log1p(TIE):
+            return change
+        again = self._terrain.read(spot, self._base, in_fresh_process=True, check=False)
+        if again is None or again.change * change < 0:
+            return 0.0
+        return min(change, again.change, key=abs)
+
     def step(self, deadline: float) -> bool:
         """Do a little more, and tell whether there was anything to do."""
         spot = next(self._spots, None)
@@ -242,12 +251,12 @@ class WinSearch:
         if reading is None:
             return True
         of_op = self._maps[spot.ground.op]
-        observation = _Observation(spot.point, reading.change)
+        observation = _Observation(spot.point, self._repeatable_change(spot, reading.change))
         if of_op.rules_to_win is not None:
             of_op.judge(observation)
         if not self._is_traced:
             self._keep(of_op, observation)
-        is_telling = abs(reading.change) > self._threshold and self._is_of_the_rarer_kind(of_op, observation)
+        is_telling = abs(observation.change) > self._threshold and self._is_of_the_rarer_kind(of_op, observation)
         if is_telling and not self._is_fitted:
             self._terrain.note_odd(spot)
         return True

@@ -28,7 +28,7 @@ _SAME_WORK = (
     *("table_layout", "grad_layout", "index_dtype", "input_2d", "ids_shape", "include_last_offset", "api", "threads"),
     *("mode", "lengths", "empty_bags", "distribution", "deterministic", "inference"),
 )
-_OF_THE_IDS = ("distribution", "hot_share", "hot_ids", "padding_share", "lengths", "empty_bags")
+_OF_THE_IDS = ("distribution", "hot_share", "hot_ids", "padding_share", "lengths")
 _OF_THE_CALLER = ("optimizer", "fused", "coalesce", "grad_layout")
 _TRADE = 4  # A choice: one size shrinks by this factor while another grows by it.
 _VECTOR = 16  # AVX-512 holds this many float32 values.
