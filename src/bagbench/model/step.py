@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from bagbench.model.settings import Settings
-
 
 @dataclass(frozen=True)
 class Use:
@@ -112,8 +110,3 @@ class ModelStep:
             ids = {phase: new_ids.get(case_id, case_id) for phase, case_id in use.ids.items()}
             uses.append(replace(use, ids=ids))
         return ModelStep(self.seconds, tuple(uses))
-
-
-def default_allocator(step: ModelStep | None) -> str:
-    """A step's own time includes its page faults, so the times that are set against it must include theirs."""
-    return "steady" if step and step.seconds else Settings.allocator

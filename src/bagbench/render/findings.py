@@ -120,13 +120,13 @@ def _summary(op: str, coverage: Coverage, findings: Sequence[Finding]) -> Iterat
 def outline(result: CheckResult, build: Variant) -> Iterator[Part]:
     yield Heading(_headline(result))
     yield f"torch {result.torch}, seed {result.seed}"
-    not_the_kernels = []
+    torchs_faults = []
     for finding in sorted(result.findings, key=lambda finding: not counts_against(finding, result)):
         if finding.known_fault and finding.case.code:
-            not_the_kernels.append(f"Where {finding.condition}: {finding.known_fault}.")
+            torchs_faults.append(f"Where {finding.condition}: {finding.known_fault}.")
         elif finding.kind is FindingKind.FAILED or counts_against(finding, result):
             yield from _fault(finding, result, build)
-    if not_the_kernels:
-        yield BulletList("Known faults of torch's, which do not count", not_the_kernels)
+    if torchs_faults:
+        yield BulletList("Known faults of torch's, which do not count", torchs_faults)
     for op, coverage in result.coverage.items():
         yield from _summary(op, coverage, [finding for finding in result.findings if finding.case.op == op])

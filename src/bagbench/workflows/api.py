@@ -16,8 +16,7 @@ from bagbench.formats.reader import PathLike
 from bagbench.judge.thresholds import DEFAULT_THRESHOLD, Thresholds, ThresholdSpec
 from bagbench.limits import MOST_PROCESSES, require_budget
 from bagbench.model.run import Run
-from bagbench.model.settings import HUNT_BUDGET, Settings
-from bagbench.model.step import default_allocator
+from bagbench.model.settings import HUNT_BUDGET
 from bagbench.model.sweep import Sweep
 from bagbench.model.values import whole_number
 from bagbench.model.variant import Variant
@@ -118,7 +117,7 @@ def ab(
         base_variant = _variant("base", base)
         new_variant = _variant("new", new)
         selected = with_overrides(selected, base_variant.overrides, new_variant.overrides, inspector)
-    settings = Settings.choose(selected.processes, allocator=default_allocator(selected.step))
+    settings = ChosenSettings().completed(selected)
     comparison = measure_pair(selected, (base_variant, new_variant), settings, thresholds, budget, RESULTS_FOLDER)
     comparison.frame.attrs["warnings"] = [*selected.dropped_notes(), *comparison.warnings]
     return comparison.frame

@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from bagbench.model.settings import Settings
-from bagbench.model.step import default_allocator
 from bagbench.model.sweep import Sweep
 from bagbench.model.variant import Variant
 
@@ -26,10 +25,10 @@ class ChosenSettings:
     limit: bool = Settings.limit
 
     def completed(self, sweep: Sweep | None = None) -> Settings:
-        if sweep is None:
-            return Settings.choose(None, **asdict(self))
-        allocator = self.allocator or default_allocator(sweep.step)
-        return Settings.choose(sweep.processes, **asdict(self) | {"allocator": allocator})
+        chosen = asdict(self)
+        if self.allocator is None and sweep and sweep.step and sweep.step.seconds:
+            chosen["allocator"] = "steady"  # A step's own time includes page faults, so its tables' times must too.
+        return Settings.choose(sweep.processes if sweep else None, **chosen)
 
 
 @dataclass(frozen=True)

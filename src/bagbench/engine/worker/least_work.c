@@ -17,7 +17,7 @@
 /* The quickest way to read rows depends on the machine. On one AMD EPYC, groups beat single rows by 1.2 to 1.7 times
  * however those were prefetched. On another, single rows won by up to 3 times. A job therefore names its way. */
 #define GROUP 8          /* This many rows are read side by side, so that the CPU's own prefetcher follows them all. */
-#define LINES_AHEAD 64   /* A choice. The first line of a group's row is prefetched at least this far ahead. */
+#define LINES_AHEAD_OF_A_GROUP 64   /* A choice. The first line of a group's row is prefetched at least this far ahead. */
 #define LINES_AHEAD_IN_L1 160 /* Two choices. Single rows are prefetched whole, and this far ahead. */
 #define LINES_AHEAD_IN_L2 384
 #define STEP 4           /* Writes come after this many lines of each row. After every line, they cost a tenth more. */
@@ -104,7 +104,7 @@ INLINE int64_t place_in_row(const Share *share, int64_t line) {
 INLINE void walk_in_groups(Share share, int has_ids, int updates, int streams) {
     int64_t steps = share.rows / GROUP * ((share.touches + STEP - 1) / STEP);
     int64_t pace = steps ? ((share.target_end - share.target) << FRACTION_BITS) / steps : 0;
-    int64_t ahead = has_ids && GROUP * share.touches < LINES_AHEAD ? LINES_AHEAD / share.touches : GROUP;
+    int64_t ahead = has_ids && GROUP * share.touches < LINES_AHEAD_OF_A_GROUP ? LINES_AHEAD_OF_A_GROUP / share.touches : GROUP;
     int64_t due = 0;
     int64_t first = 0;
     for (; first + GROUP <= share.rows; first += GROUP) {

@@ -12,7 +12,7 @@ from bagbench.model.verdict import Kind
 from bagbench.render.page.cases import Entry, as_typed
 from bagbench.render.ratio_tables import Ratios, measured_in
 
-_LEAST_SPAN = 1.1  # A choice.
+_LEAST_SPAN = 1.1  # A choice. Two sizes show growth only if they differ by more than this factor.
 
 
 def _value_word(case: Case, axis: str) -> str:

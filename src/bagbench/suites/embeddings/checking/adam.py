@@ -63,7 +63,7 @@ class AdamCheck:
             is_right = (least * (1 - 4 * eps) <= square) & (square <= greatest * (1 + 4 * eps))
             refuse("Adam's second moment", ~is_right, square, exact)
 
-            if table.is_fused:
+            if table.is_fused:  # The fused kernel divides by its float32 square, before a narrow state overflows.
                 square = np.where(np.isinf(square), exact, square)
             divisor = np.sqrt(square) / correction + self.adam.epsilon / (correction if table.sparse else 1)
             change = -abs(self.rate) / (1 - beta**self.step) * mean / divisor * self.moves
